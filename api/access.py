@@ -10,8 +10,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from api.keyring import Keyring
 from api.locality import why_not_local
 from api.replies import http_error, unavailable
-from ledger.database import UNAVAILABLE
-from ledger.tokens import Token, digest_of
+from ledger.db.database import UNAVAILABLE
+from ledger.store.tokens import Token, digest_of
 
 PROBES = frozenset({"/healthz", "/readyz"})
 # They hold no data, and a browser cannot send a token for the page on which one is typed in.

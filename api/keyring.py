@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from api.context import Lane
-from ledger.database import Database
-from ledger.tokens import Token, read_tokens
+from ledger.db.database import Database
+from ledger.store.tokens import Token, read_tokens
 
 # No request is let in on an older copy, so this is how long a revoked token can still work.
 MAX_AGE_SECONDS = 1.0

@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BaseModel, Field
 
 from api.replies import invalid
 from ledger.audit.filters import Filters
-from ledger.rows import KINDS
+from ledger.store.rows import KINDS
 from models.moments import parse_at, parse_moment
 from models.selector_text import parse_selector
 

@@ -13,8 +13,8 @@ from starlette.requests import ClientDisconnect
 
 from ledger.audit.narrowing import Meaningless
 from ledger.audit.paging import NotFound, Pruned
-from ledger.database import UNAVAILABLE
-from ledger.requests import BacklogFull
+from ledger.db.database import UNAVAILABLE
+from ledger.queue.requests import BacklogFull
 from models.errors import InputError, Problem, printable
 from models.items import Refusal
 

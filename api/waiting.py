@@ -12,7 +12,7 @@ from api.access import visible_clusters
 from api.context import Context, context_of
 from api.replies import reply
 from ledger.audit.history import read_request
-from ledger.heartbeats import absence_notice
+from ledger.queue.heartbeats import absence_notice
 from models.items import RequestItem
 
 # Signals can be lost, so SQL is also read this often.

@@ -12,7 +12,7 @@ from api.context import Context, context_of
 from api.waiting import POLL_SECONDS, listening, read_answer
 from ledger.audit.paging import open_view
 from ledger.audit.sandboxes import still_short
-from ledger.database import cause_of
+from ledger.db.database import cause_of
 from tasks.signals import cluster_topic
 
 # A busy cluster commits far more often than is worth reading.

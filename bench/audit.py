@@ -19,8 +19,8 @@ import typer
 from bench.report import Row, Target, progress, report
 from bench.stack import running_stack
 from bench.workloads import Json, Workload
-from ledger.database import Database
-from ledger.schema import migrate
+from ledger.db.database import Database
+from ledger.db.schema import migrate
 from tests.api.churn import ALL_LISTS, Churn
 from tests.servers import PostgresServer, RedisServer
 from tests.services import ClusterClient, Service

@@ -12,9 +12,9 @@ from unittest.mock import patch
 from bench.report import Row
 from bench.workloads import Json
 from ledger.commits import commit_plan
-from ledger.database import Database
-from ledger.history import read_head
-from ledger.schema import migrate
+from ledger.db.database import Database
+from ledger.db.schema import migrate
+from ledger.store.history import read_head
 from tasks.registry import work
 from tasks.runtime import Runtime
 from tests import builders

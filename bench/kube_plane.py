@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterator
 
 from bench.workloads import Json, Workload
-from bridge.kinds import RESOURCES, name_of
-from bridge.kube import connect
+from bridge.kube.client import connect
+from bridge.kube.kinds import RESOURCES, name_of
 from tests.bridge.control_plane import API_SERVER, ControlPlane
 
 SCHEDULER_NAME = "podstow"

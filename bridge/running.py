@@ -9,20 +9,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
-from bridge.binding import Binder
-from bridge.claims import Claims
-from bridge.cluster_view import ClusterView
-from bridge.context import Context, Options
-from bridge.joining import Mismatch
-from bridge.kinds import READ, RESOURCES, Resource
-from bridge.kube import KubeApi, KubeError, connect
-from bridge.ledger_view import LedgerView
-from bridge.permissions import check_access
-from bridge.queue import back_off
-from bridge.service import Refused, Service
-from bridge.uplink import Uplink
-from bridge.warm import WarmPods
-from bridge.watching import Outage, Watcher
+from bridge.actuators.binding.binder import Binder
+from bridge.actuators.context import Context, Options
+from bridge.actuators.node_claims.actuator import Claims
+from bridge.actuators.queue import back_off
+from bridge.actuators.warm_pods.actuator import WarmPods
+from bridge.kube.client import KubeApi, KubeError, connect
+from bridge.kube.cluster_view import ClusterView
+from bridge.kube.kinds import READ, RESOURCES, Resource
+from bridge.kube.permissions import check_access
+from bridge.kube.watching import Outage, Watcher
+from bridge.service.client import Refused, Service
+from bridge.service.ledger_view import LedgerView
+from bridge.sync.joining import Mismatch
+from bridge.sync.sender import Uplink
 from models.errors import InputError, Problem
 
 log = logging.getLogger("podstow.bridge")

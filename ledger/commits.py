@@ -5,17 +5,17 @@ from datetime import UTC
 
 from sqlalchemy import Connection, bindparam, update
 
-from ledger.backlog import drop_proposal
-from ledger.configurations import write_configuration
-from ledger.database import Database, to_json
-from ledger.events import write_events
-from ledger.rows import begin_rows, end_rows
-from ledger.specs import store_specs
-from ledger.statements import Statement
-from ledger.tagging import Known, tag_events
-from ledger.tags import write_tags
-from ledger.tallies import tally_batch
-from ledger.writes import Writes, together
+from ledger.db.database import Database, to_json
+from ledger.db.statements import Statement
+from ledger.db.writes import Writes, together
+from ledger.event_index.tagging import Known, tag_events
+from ledger.event_index.tags import write_tags
+from ledger.queue.backlog import drop_proposal
+from ledger.store.configurations import write_configuration
+from ledger.store.counters import tally_batch
+from ledger.store.events import write_events
+from ledger.store.rows import begin_rows, end_rows
+from ledger.store.specs import store_specs
 from models.batches import Batch, Plan, RecordedConfig
 from models.collector import collector_paused
 from models.errors import printable

@@ -294,7 +294,7 @@ event_chunks = Table(
     PrimaryKeyConstraint("cluster_id", "revision", "position"),
 )
 
-# The index of events. See ledger/tags.py.
+# The index of events. See ledger/event_index/tags.py.
 event_tags = Table(
     "event_tags",
     metadata,

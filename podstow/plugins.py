@@ -8,7 +8,7 @@ from typing import Protocol
 from numpy.typing import ArrayLike
 
 from models.specs import PodSpec as Pod
-from scheduler.placement.plugins import Nodes
+from scheduler.framework.plugins import Nodes
 
 __all__ = ["Filter", "Nodes", "Pod", "Scorer"]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from models.batches import RecordedConfig
-from scheduler.placement.extenders.calls import Extender
+from scheduler.framework.extenders.calls import Extender
 from scheduler.placement.profiles import BUILT_IN, Profile, missing_profile
 
 

@@ -6,20 +6,21 @@ from msgspec.structs import replace
 
 from models.batches import Batch, Changes, Outcome, Plan, Proposal, Request
 from models.results import Result
-from scheduler import journal, outcomes
-from scheduler.admission import admit
 from scheduler.config import Config
-from scheduler.fleet import timers as fleet
+from scheduler.controllers import backoff
+from scheduler.controllers.nodes import timers as fleet
+from scheduler.controllers.nodes.purchase import buy
+from scheduler.controllers.sandboxes import reconcile
+from scheduler.framework.cycle import Forbidden, Ticket, Turn
+from scheduler.framework.extenders.calls import Calls
+from scheduler.framework.observer import NoteTaker, Witness
 from scheduler.packing.options import narrow_options
-from scheduler.packing.purchase import buy
-from scheduler.placement import backoff, retries
-from scheduler.placement.driver import Placer
-from scheduler.placement.extenders.calls import Calls
+from scheduler.placement import retries
+from scheduler.placement.placer import Placer
 from scheduler.placement.profiles import Profile
-from scheduler.placement.witness import NoteTaker, Witness
-from scheduler.sandboxes import reconcile
-from scheduler.state import ClusterState
-from scheduler.turn import Forbidden, Ticket, Turn
+from scheduler.requests import outcomes
+from scheduler.requests.apply import admit
+from scheduler.state import ClusterState, journal
 
 # Raise it when the same state and changes would give another plan.
 ENGINE_VERSION = "1"

@@ -8,14 +8,14 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from ledger.backlog import Backlog, StoredProposal, postpone, read_backlog
 from ledger.commits import Effort, Stale, commit_plan
-from ledger.database import to_json
-from ledger.history import Head, Version
-from ledger.leases import Lease, Queue
-from ledger.requests import fail_request
-from ledger.specs import read_specs, spec_digests
-from ledger.trials import begin_trial, count_attempt
+from ledger.db.database import to_json
+from ledger.queue.backlog import Backlog, StoredProposal, postpone, read_backlog
+from ledger.queue.crash_counts import begin_trial, count_attempt
+from ledger.queue.leases import Lease, Queue
+from ledger.queue.requests import fail_request
+from ledger.store.history import Head, Version
+from ledger.store.specs import read_specs, spec_digests
 from models.batches import Batch, Changes, Plan, Proposal, Request
 from models.collector import collector_paused
 from models.specs import PodSpec

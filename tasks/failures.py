@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ledger.commits import Stale
-from ledger.database import UNAVAILABLE
+from ledger.db.database import UNAVAILABLE
 from models.errors import printable
 
 _MAX_CAUSE_LENGTH = 500

@@ -11,7 +11,7 @@ import msgspec
 from models.batches import Advance, Snapshot
 from models.records import Node, Pod, Record
 from scheduler.state import ClusterState
-from scheduler.table import NodeTable
+from scheduler.state.table import NodeTable
 
 _EMPTY_STATE_BYTES = 12_000
 # An object takes a fixed part, with its index entries, and a multiple of its size as MessagePack.

@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from ledger.database import UNAVAILABLE
-from ledger.history import read_head
-from ledger.leases import is_held
-from ledger.requests import NewRequest, Stored, store_request
+from ledger.db.database import UNAVAILABLE
+from ledger.queue.leases import is_held
+from ledger.queue.requests import NewRequest, Stored, store_request
+from ledger.store.history import read_head
 from models.batches import Changes
 from models.errors import InputError, Problem
 from models.results import Result

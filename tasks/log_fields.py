@@ -1,6 +1,6 @@
 """The ids that a log line about a cluster's work carries."""
 
-from ledger.history import Head
+from ledger.store.history import Head
 
 
 def about(head: Head, **more: object) -> dict[str, object]:

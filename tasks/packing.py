@@ -5,11 +5,11 @@ import time
 
 from msgspec.structs import replace
 
-from ledger.backlog import store_proposal
-from ledger.configurations import store_configuration
-from ledger.history import Head, read_head
-from ledger.leases import Lease
-from ledger.trials import begin_trial
+from ledger.queue.backlog import store_proposal
+from ledger.queue.crash_counts import begin_trial
+from ledger.queue.leases import Lease
+from ledger.store.configurations import store_configuration
+from ledger.store.history import Head, read_head
 from models.batches import Proposal
 from models.records import Pod
 from scheduler import engine

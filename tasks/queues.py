@@ -8,7 +8,7 @@ from celery import Celery
 from kombu.exceptions import OperationalError
 from redis import RedisError
 
-from ledger.leases import Queue
+from ledger.queue.leases import Queue
 
 QUEUES: tuple[Queue, ...] = ("decide", "pack")
 SWEEP_TASK = "podstow.sweep"

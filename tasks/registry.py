@@ -9,8 +9,8 @@ from typing import Any
 from celery import Celery
 from celery.exceptions import Reject
 
-from ledger.database import UNAVAILABLE, cause_of
-from ledger.leases import Lease, Queue, release_overdue, unattended
+from ledger.db.database import UNAVAILABLE, cause_of
+from ledger.queue.leases import Lease, Queue, release_overdue, unattended
 from tasks.deciding import decide_once
 from tasks.packing import pack_once
 from tasks.queues import SUBMIT_TASK, SWEEP_TASK, task_name

@@ -2,7 +2,7 @@
 
 import threading
 
-from ledger.database import Database
+from ledger.db.database import Database
 from models.manifests.limits import read_limits
 from scheduler.config import Config
 from tasks.queues import Queues

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from ledger.database import Database
-from ledger.history import Head, Version, load_snapshot, read_advance, read_head
+from ledger.db.database import Database
+from ledger.store.history import Head, Version, load_snapshot, read_advance, read_head
 from models.records import InstanceType, Node, Pod
 from tasks.footprint import WeighedState
 

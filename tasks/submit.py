@@ -5,7 +5,7 @@ import logging
 from datetime import date
 from hashlib import blake2b
 
-from ledger.requests import BacklogFull, KeyReused, NewRequest, store_request
+from ledger.queue.requests import BacklogFull, KeyReused, NewRequest, store_request
 from models.batches import Changes
 from models.errors import InputError, Problem, printable
 from models.manifests import Source, read_changes

@@ -1,7 +1,7 @@
 """Keeps a flooded cluster, whose messages may fill the queue, from taking every turn."""
 
-from ledger.leases import Queue
-from ledger.turns import longest_unserved
+from ledger.queue.leases import Queue
+from ledger.queue.turns import longest_unserved
 from tasks.runtime import Runtime
 
 

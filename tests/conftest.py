@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from ledger.database import Database
-from ledger.schema import migrate
+from ledger.db.database import Database
+from ledger.db.schema import migrate
 from tests.servers import PostgresServer, RedisServer
 
 

@@ -7,7 +7,7 @@ import math
 from collections import Counter
 
 from models.specs import Requirement, Spread, Taint
-from scheduler.selectors import matches, tolerates, well_formed
+from scheduler.state.selectors import matches, tolerates, well_formed
 from tests.builders import HOST, ZONE
 
 MIB = 2**20

@@ -8,15 +8,15 @@ from typing import Any
 from celery import Celery
 from kombu.transport import redis as redis_transport
 
-from ledger.database import Database
-from ledger.leases import Queue
-from ledger.schema import require_current
+from ledger.db.database import Database
+from ledger.db.schema import require_current
+from ledger.queue.leases import Queue
 from tasks.config import load_config
 from tasks.queues import Queues
 from tasks.registry import register
 from tasks.runtime import Runtime
-from worker.discretion import hide_message_contents
 from worker.environment import setting_error
+from worker.log_redaction import hide_message_contents
 from worker.settings import Settings
 from worker.signals import RedisSignals
 

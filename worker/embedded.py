@@ -7,9 +7,9 @@ from typing import Any
 
 from celery import Celery
 
-from ledger.database import Database
-from ledger.leases import Queue
-from ledger.schema import migrate
+from ledger.db.database import Database
+from ledger.db.schema import migrate
+from ledger.queue.leases import Queue
 from tasks.config import load_config
 from tasks.queues import QUEUES, Queues
 from tasks.registry import register

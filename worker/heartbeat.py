@@ -8,9 +8,9 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from ledger.database import UNAVAILABLE, Database, cause_of
-from ledger.heartbeats import beat, forget_dead, leave
-from ledger.leases import RENEW_SECONDS, Queue
+from ledger.db.database import UNAVAILABLE, Database, cause_of
+from ledger.queue.heartbeats import beat, forget_dead, leave
+from ledger.queue.leases import RENEW_SECONDS, Queue
 
 # A database that hangs must not keep a worker from exiting: its heartbeat then just goes stale.
 _FAREWELL_SECONDS = 3

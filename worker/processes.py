@@ -14,7 +14,7 @@ from typing import Any
 
 from celery import Celery, signals
 
-from ledger.leases import Queue
+from ledger.queue.leases import Queue
 from models.collector import settle_collector
 from models.errors import InputError, Problem
 from tasks.queues import QUEUES, Queues

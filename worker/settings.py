@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator
 
-from ledger.database import parse_url
+from ledger.db.database import parse_url
 from tasks.states import DEFAULT_CACHE_MIB
 from worker.environment import LogSettings, read_environment
 

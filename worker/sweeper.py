@@ -2,7 +2,7 @@
 
 import threading
 
-from ledger.leases import Queue
+from ledger.queue.leases import Queue
 from tasks.queues import Queues
 
 SWEEP_SECONDS = 2.0

@@ -10,11 +10,11 @@ from pydantic import Field
 from api.context import context_of
 from api.parameters import ClusterName, FilterOptions, refuse_repeats
 from api.replies import invalid, refusals, reply
-from ledger.audit.cost import sum_spend
+from ledger.audit.cost.spend import sum_spend
 from ledger.audit.paging import open_view
-from ledger.history import read_head
+from ledger.store.history import read_head
 from models.spend import Spend
-from scheduler.repack.prices import quote
+from scheduler.disruption.repack.prices import quote
 from tasks.intake import check_names
 
 router = APIRouter(prefix="/v1/clusters", tags=["Cost"], responses=refusals(404, 410, 422, 503))

@@ -10,9 +10,9 @@ from api.context import context_of
 from api.parameters import AtOptions, ClusterName, refuse_repeats
 from api.replies import invalid, refusals, reply
 from ledger.audit.paging import NotReached, open_view
-from ledger.recorded import long_read
+from ledger.integrity.recorded import long_read
 from models.explanations import AnyExplanation, Kind
-from tasks.explaining import explain
+from tasks.explain import explain
 from tasks.intake import check_names
 
 router = APIRouter(prefix="/v1/clusters", tags=["Explanations"], responses=refusals(404, 410, 422, 503))

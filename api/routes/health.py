@@ -4,7 +4,7 @@ from fastapi import APIRouter, HTTPException, Request
 
 from api.context import context_of
 from api.replies import RETRY_AFTER, refusals
-from ledger.schema import is_current
+from ledger.db.schema import is_current
 
 router = APIRouter(tags=["Health"])
 

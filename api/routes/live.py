@@ -17,7 +17,7 @@ from api.following import Chunk, Feeds, end_of, parse_id
 from api.replies import RETRY_AFTER, invalid
 from ledger.audit.filters import Filters
 from ledger.audit.paging import Key, NotReached, Pruned
-from ledger.database import UNAVAILABLE, cause_of
+from ledger.db.database import UNAVAILABLE, cause_of
 from models.moments import is_age
 
 MAX_STREAMS = 200  # of one API process

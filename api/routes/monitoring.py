@@ -8,7 +8,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from api.access import visible_clusters
 from api.context import context_of
 from api.replies import refusals, reply
-from ledger.status import read_status
+from ledger.audit.status import read_status
 from models.items import ServiceStatus
 from worker.metrics import exposition
 

@@ -15,11 +15,11 @@ from api.parameters import ClusterName, IdempotencyKey, RequestId, RequestWaitOp
 from api.replies import invalid, refusals, reply
 from api.waiting import await_answer, explained, follow, listening, read_answer
 from ledger.audit.paging import open_view
-from ledger.database import UNAVAILABLE
-from ledger.requests import KeyReused
+from ledger.db.database import UNAVAILABLE
+from ledger.queue.requests import KeyReused
 from models.batches import Changes
 from models.items import DryRunReply, Receipt, RequestReply, Status
-from scheduler.turn import Forbidden
+from scheduler.framework.cycle import Forbidden
 from tasks import intake
 from tasks.runtime import Runtime
 

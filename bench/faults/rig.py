@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from sqlalchemy import text
 
 from bench.faults.traps import FOLDER_VARIABLE, Trap
-from ledger.database import Database
+from ledger.db.database import Database
 from tests.servers import PostgresServer, RedisServer
 
 T = TypeVar("T")

@@ -7,12 +7,12 @@ import msgspec
 from sqlalchemy import select
 
 from ledger.audit.paging import View
-from ledger.events import object_events, read_events
-from ledger.history import load_snapshot, read_head
-from ledger.requests import read_changes
-from ledger.rows import read_versions
-from ledger.specs import read_specs
-from ledger.tags import Scope, outset_tag
+from ledger.event_index.tags import Scope, outset_tag
+from ledger.queue.requests import read_changes
+from ledger.store.events import object_events, read_events
+from ledger.store.history import load_snapshot, read_head
+from ledger.store.rows import read_versions
+from ledger.store.specs import read_specs
 from models.batches import Batch, Event, Proposal, Request, Snapshot
 from models.explanations import Occasion
 from models.records import Named

@@ -10,9 +10,9 @@ import msgspec
 from ledger.audit.filters import Filters
 from ledger.audit.paging import Key, Slice, View, cut
 from ledger.audit.selecting import NEGATIVE, labelled, shortcuts
-from ledger.events import Place, read_texts, texts_at
-from ledger.tags import PAIRS, AnyOf, Everything, Scope, Source, Tag, Tagged, matching, pair_tag
-from ledger.timeline import last_revision_before
+from ledger.event_index.tags import PAIRS, AnyOf, Everything, Scope, Source, Tag, Tagged, matching, pair_tag
+from ledger.store.events import Place, read_texts, texts_at
+from ledger.store.timeline import last_revision_before
 from models.items import EventItem
 
 # A filter takes the events that bear its own tag, and those of the objects of these kinds that have its name.

@@ -22,8 +22,8 @@ from sqlalchemy import (
 
 from ledger.audit.events import names_objects, search, searched_span
 from ledger.audit.paging import Key, NotFound, Slice, View, by_name, cut, timestamp
-from ledger.events import CHUNK_EVENTS, Place, texts_at
-from ledger.tags import Scope, read_positions, tag_number
+from ledger.event_index.tags import Scope, read_positions, tag_number
+from ledger.store.events import CHUNK_EVENTS, Place, texts_at
 from models.items import ClusterItem, RequestItem
 from models.tables import Moment, batches, clusters, event_tags, requests
 

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from ledger.audit.paging import Key, Slice, View, cut
-from ledger.rows import KINDS, record_from, select_kind
+from ledger.store.rows import KINDS, record_from, select_kind
 from models.records import Record
 
 

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 from sqlalchemy import ColumnElement, Connection, Select, Table, and_, select
 
 from ledger.audit.filters import UNFILTERED, Filters
-from ledger.timeline import revision_at
+from ledger.store.timeline import revision_at
 from models.tables import batches, clusters, held_at, held_between, since_ended, still_held
 
 Item = TypeVar("Item")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from operator import gt, lt
 
-from ledger.tags import AnyOf, Scope, Source, Tagged, tag_number
+from ledger.event_index.tags import AnyOf, Scope, Source, Tagged, tag_number
 from models.specs import Requirement
 
 NEGATIVE = ("NotIn", "DoesNotExist")

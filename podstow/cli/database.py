@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from podstow.cli.exits import BAD_INPUT, Failure
 
 if TYPE_CHECKING:
-    from ledger.database import Database
+    from ledger.db.database import Database
 
 NO_CLUSTER = "The database holds no cluster.\n"
 
@@ -15,9 +15,9 @@ NO_CLUSTER = "The database holds no cluster.\n"
 @contextmanager
 def opened(url: str, cluster: str | None) -> Iterator[tuple["Database", list[str]]]:
     """The database, and the names of all its clusters or of the one that was asked for."""
-    from ledger.checks import cluster_names
-    from ledger.database import UNAVAILABLE, Database, cause_of
-    from ledger.schema import require_current
+    from ledger.db.database import UNAVAILABLE, Database, cause_of
+    from ledger.db.schema import require_current
+    from ledger.integrity.checks import cluster_names
 
     database = Database(url)
     try:

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from models.explanations import PoolVerdict
 from models.records import BatchSandbox
+from scheduler.controllers.sandboxes.choice import choose_pool
+from scheduler.controllers.sandboxes.reconcile import pool_candidates
 from scheduler.explain import Differs
-from scheduler.sandboxes.choice import choose_pool
-from scheduler.sandboxes.reconcile import pool_candidates
 from scheduler.state import ClusterState
 
 

@@ -13,14 +13,14 @@ from models.explanations import Contender, Scoring
 from models.records import Decision, Pod
 from models.results import Explanation
 from scheduler import engine
-from scheduler.classes import PodClass
 from scheduler.config import Config
 from scheduler.explain import Differs
-from scheduler.placement.extenders.hearing import Hearing
-from scheduler.placement.judge import Judge
+from scheduler.framework.extenders.rounds import Hearing
+from scheduler.framework.runtime import Judge
 from scheduler.placement.scores import groups
 from scheduler.state import ClusterState
-from scheduler.table import Floats
+from scheduler.state.classes import PodClass
+from scheduler.state.table import Floats
 
 MOST_CONTENDERS = 5
 

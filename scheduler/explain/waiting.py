@@ -5,16 +5,16 @@ import numpy as np
 from models.explanations import Lack, Nearest
 from models.records import Pod, Waiting
 from scheduler.config import Config
+from scheduler.controllers.backoff import BIND_FAILED
 from scheduler.explain import Differs
-from scheduler.load import NO_LOAD
+from scheduler.framework.context import Scene
+from scheduler.framework.filter_runner import Sieve
 from scheduler.packing.refusals import refusal
-from scheduler.placement.backoff import BIND_FAILED
-from scheduler.placement.driver import GATED
 from scheduler.placement.filters import resources
-from scheduler.placement.scene import Scene
-from scheduler.placement.sieve import Sieve
+from scheduler.placement.placer import GATED
 from scheduler.state import ClusterState
-from scheduler.table import ALL
+from scheduler.state.load import NO_LOAD
+from scheduler.state.table import ALL
 
 
 def why_not_bought(waiting: Waiting) -> str | None:

@@ -4,11 +4,11 @@ from collections import Counter
 
 import numpy as np
 
-from scheduler.packing.budget import Budget
 from scheduler.packing.fill import Fill
+from scheduler.packing.limits import Budget
 from scheduler.packing.options import MOST_OPTIONS
 from scheduler.packing.problem import Bin, Problem
-from scheduler.table import Ints, Mask
+from scheduler.state.table import Ints, Mask
 
 _ACCELERATORS = ("nvidia.com/gpu", "amd.com/gpu", "aws.amazon.com/neuron")
 _CPU, _MEMORY, _PODS = range(3)

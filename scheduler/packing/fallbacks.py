@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scheduler.packing.budget import Budget
+from scheduler.packing.limits import Budget
 from scheduler.packing.options import MOST_OPTIONS
 from scheduler.packing.problem import Bin, Problem
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from scheduler.packing.problem import Demand, Problem
-from scheduler.table import Ints, Mask
+from scheduler.state.table import Ints, Mask
 
 
 class Fill:

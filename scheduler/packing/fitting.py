@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 from models.labels import HOSTNAME
 from models.specs import MAX_AMOUNT, Resources
-from scheduler.classes import PodClass
-from scheduler.packing.budget import Budget
+from scheduler.framework.context import Scene
+from scheduler.framework.filter_runner import Sieve
+from scheduler.framework.interface import Peers
+from scheduler.packing.limits import Budget
 from scheduler.packing.market import Market
 from scheduler.placement.filters import resources
 from scheduler.placement.profiles import Profile
-from scheduler.placement.rules import Peers
-from scheduler.placement.scene import Scene
-from scheduler.placement.sieve import Sieve
 from scheduler.state import ClusterState
-from scheduler.table import ALL, Mask
+from scheduler.state.classes import PodClass
+from scheduler.state.table import ALL, Mask
 
 Mix = Mapping[PodClass, int]  # the pods of one node
 

@@ -10,13 +10,13 @@ from models.batches import ProposedNode
 from models.labels import HOSTNAME
 from models.records import DaemonSet, InstanceType, Node, NodePool, Purchase, SetAside
 from models.specs import PodSpec, Requirement, Resources, Toleration
-from scheduler.classes import PodClass
-from scheduler.load import add_pods
 from scheduler.packing.offers import Asked, Offer, cut_short, offers, own_keys
 from scheduler.placement.filters.node_affinity import wanted
 from scheduler.placement.filters.taints import tolerated
 from scheduler.state import ClusterState
-from scheduler.table import Mask, NodeTable
+from scheduler.state.classes import PodClass
+from scheduler.state.load import add_pods
+from scheduler.state.table import Mask, NodeTable
 
 _IMPLIED_POOL = NodePool("default")
 # What the DaemonSet controller adds to its pods, besides what every pod gets.

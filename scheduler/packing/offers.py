@@ -7,7 +7,7 @@ from typing import NamedTuple
 from models.labels import CAPACITY_TYPE, HOSTNAME, INSTANCE_TYPE, NODE_POOL, OS, REGION, ZONE
 from models.records import InstanceType, NodePool
 from models.specs import Labels, Requirement, Resources
-from scheduler.selectors import admits, matches, well_formed
+from scheduler.state.selectors import admits, matches, well_formed
 
 # Labels that describe a machine. A NodePool can choose among them, but cannot make one up.
 _MACHINE_DOMAINS = ("kubernetes.io", "k8s.io", "karpenter.sh", "karpenter.k8s.aws", "karpenter.azure.com")

@@ -9,14 +9,14 @@ from msgspec.structs import replace
 from models.batches import ProposedNode
 from models.labels import CAPACITY_TYPE, ZONE
 from models.records import Node, Packing, Pod
-from scheduler.classes import PodClass
-from scheduler.journal import Entry
-from scheduler.packing.budget import Budget
 from scheduler.packing.fitting import Fitting, Mix
+from scheduler.packing.limits import Budget
 from scheduler.packing.market import Market
 from scheduler.placement.profiles import Profile
 from scheduler.state import ClusterState
-from scheduler.table import Ints, Mask
+from scheduler.state.classes import PodClass
+from scheduler.state.journal import Entry
+from scheduler.state.table import Ints, Mask
 
 MOST_OPTIONS = 20
 

@@ -10,16 +10,16 @@ from msgspec.structs import replace
 from models.labels import HOSTNAME
 from models.records import Node
 from models.specs import NodeTerm, PodSpec
-from scheduler.classes import PodClass, with_own_labels
-from scheduler.packing.budget import Budget
+from scheduler.framework.context import Classes, Scene
 from scheduler.packing.fitting import Fitting
+from scheduler.packing.limits import Budget
 from scheduler.packing.problem import Bin, Problem
 from scheduler.packing.units import Unit
 from scheduler.placement.filters.taints import untolerated
-from scheduler.placement.scene import Classes, Scene
 from scheduler.placement.scores.node_affinity import preferred_weights
 from scheduler.placement.scores.spread import SYSTEM_DEFAULTS, default_selector
-from scheduler.table import Floats, Ints
+from scheduler.state.classes import PodClass, with_own_labels
+from scheduler.state.table import Floats, Ints
 
 # Against the weights of affinity terms, which run from 1 to 100.
 _TAINT, _SPREAD, _DEFAULT_SPREAD, _GROUP = -150, -50, -10, 1000

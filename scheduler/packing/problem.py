@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.classes import PodClass
+from scheduler.framework.context import Classes
+from scheduler.framework.priority import priority
 from scheduler.packing.fitting import Fitting
 from scheduler.packing.market import Market
 from scheduler.packing.units import Unit
-from scheduler.placement.priority import priority
-from scheduler.placement.scene import Classes
-from scheduler.table import Ints, Mask
+from scheduler.state.classes import PodClass
+from scheduler.state.table import Ints, Mask
 
 
 class Share(NamedTuple):

@@ -10,22 +10,22 @@ from msgspec.structs import replace
 from models.batches import Proposal
 from models.records import NodePool, Pod
 from models.specs import digest
-from scheduler.classes import PodClass
-from scheduler.packing.budget import Budget
 from scheduler.packing.classic import pack_classic
+from scheduler.packing.cost.domain_search import cheapest_sitings
 from scheduler.packing.cost.packer import lower_bound, pack_cheapest, safely_below
 from scheduler.packing.cost.search import Known
-from scheduler.packing.cost.siting import cheapest_sitings
+from scheduler.packing.domains import assign_sites
 from scheduler.packing.fallbacks import fallbacks
 from scheduler.packing.fitting import Fitting
+from scheduler.packing.limits import Budget
 from scheduler.packing.preferences import Seating, hardened, honour_preferences
 from scheduler.packing.problem import Bin, Problem, make_problem
 from scheduler.packing.refusals import limited, why_not_alone
-from scheduler.packing.sites import assign_sites
 from scheduler.packing.units import Unit, form_units
 from scheduler.packing.variety import split_for_variety
 from scheduler.placement.profiles import Profile
 from scheduler.state import ClusterState
+from scheduler.state.classes import PodClass
 
 _ALONE = "it must share a node with certain other pods, and no new node can hold it together with them"
 _MOST_TRIES = 4

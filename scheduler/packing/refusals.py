@@ -3,15 +3,15 @@
 import numpy as np
 
 from models.records import InstanceType, NodePool, SetAside
-from scheduler.classes import PodClass
-from scheduler.packing.budget import Budget
 from scheduler.packing.fitting import Fitting
+from scheduler.packing.limits import Budget
 from scheduler.packing.offers import candidates, pool_rules
 from scheduler.packing.wording import amount_text
 from scheduler.placement.filters.node_affinity import NodeAffinity
 from scheduler.placement.filters.taints import TaintToleration
-from scheduler.selectors import admits, describe, tolerates
-from scheduler.table import ALL, Mask
+from scheduler.state.classes import PodClass
+from scheduler.state.selectors import admits, describe, tolerates
+from scheduler.state.table import ALL, Mask
 
 _MOST_POOLS = 5
 

@@ -5,10 +5,10 @@ from collections import Counter
 from dataclasses import dataclass
 
 from models.records import Pod
-from scheduler.classes import PodClass
+from scheduler.framework.interface import Peers
 from scheduler.packing.fitting import Fitting
-from scheduler.placement.rules import Peers
-from scheduler.table import Mask
+from scheduler.state.classes import PodClass
+from scheduler.state.table import Mask
 
 
 @dataclass(eq=False, slots=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from scheduler.packing.problem import Bin, Problem
-from scheduler.table import Mask
+from scheduler.state.table import Mask
 
 
 def roomy_enough(problem: Problem, demands: Iterable[int], offers: Mask) -> Mask:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from models.specs import NodeTerm
-from scheduler.classes import PodClass
+from scheduler.framework.context import Scene
+from scheduler.framework.interface import Check, Score, fixed
 from scheduler.placement.filters.node_affinity import meeting_any
-from scheduler.placement.rules import Check, Score, fixed
-from scheduler.placement.scene import Scene
 from scheduler.placement.scores.node_affinity import NodeAffinity
+from scheduler.state.classes import PodClass
 
 _REASON = "node(s) didn't match scheduler-enforced node affinity"
 

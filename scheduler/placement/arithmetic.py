@@ -5,7 +5,7 @@ A column that is passed in is overwritten.
 
 import numpy as np
 
-from scheduler.table import Numbers
+from scheduler.state.table import Numbers
 
 
 def rounded_down(values: Numbers) -> Numbers:

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from scheduler.classes import PodClass
+from scheduler.framework.context import Scene
+from scheduler.framework.interface import Check, Filter, Scorer, Veto
 from scheduler.placement.filters.groups import PlacementGroups
 from scheduler.placement.filters.node_affinity import NodeAffinity, PinnedNodes
 from scheduler.placement.filters.pod_affinity import InterPodAffinity
@@ -13,12 +14,11 @@ from scheduler.placement.filters.spread import PodTopologySpread
 from scheduler.placement.filters.taints import TaintToleration
 from scheduler.placement.filters.unschedulable import NodeUnschedulable
 from scheduler.placement.filters.volumes import VolumeBinding, VolumeRestrictions, VolumeZone
-from scheduler.placement.rules import Check, Filter, Scorer, Veto
-from scheduler.placement.scene import Scene
 from scheduler.placement.scores import binpack, images, node_affinity, pod_affinity, resources, spread, taints
 from scheduler.placement.scores.classic import nodes as classic_nodes
 from scheduler.placement.scores.classic.resources import BalancedResourceAllocation, LeastRequested
 from scheduler.placement.scores.classic.spreading import SelectorSpread
+from scheduler.state.classes import PodClass
 
 # In kube-scheduler's order, since a node reports only the first that it fails.
 FILTERS: tuple[Filter, ...] = (

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Generic, TypeVar
 
-from scheduler.classes import PodClass
+from scheduler.state.classes import PodClass
 
 T = TypeVar("T")
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from operator import attrgetter
 
+from scheduler.framework.context import Scene
 from scheduler.placement.filters.groups import PlacementGroups
 from scheduler.placement.filters.node_affinity import NodeAffinity, PinnedNodes
 from scheduler.placement.filters.pod_affinity import InterPodAffinity
@@ -13,7 +14,6 @@ from scheduler.placement.filters.taints import TaintToleration
 from scheduler.placement.filters.unschedulable import NodeUnschedulable
 from scheduler.placement.filters.volumes import VolumeBinding, VolumeRestrictions, VolumeZone
 from scheduler.placement.profiles import Profile
-from scheduler.placement.scene import Scene
 from scheduler.placement.scores import node_affinity, pod_affinity, spread
 
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from models.records import Pod
-from scheduler.turn import Turn
+from scheduler.framework.cycle import Turn
 
 _LONGEST_BACKOFF_SECONDS = 30
 

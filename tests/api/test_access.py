@@ -17,7 +17,7 @@ from api import keyring
 from api.app import create_app
 from api.context import Context
 from api.openapi import EXAMPLE_YAML
-from ledger.tokens import NameTaken, create_token, read_tokens, revoke_token
+from ledger.store.tokens import NameTaken, create_token, read_tokens, revoke_token
 from models.tables import tokens
 from podstow.client import Client, Refused
 from tasks.submit import submit

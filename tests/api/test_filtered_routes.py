@@ -8,7 +8,7 @@ from sqlalchemy import update
 from api.cursors import resume
 from api.parameters import ListOptions
 from ledger.audit.paging import Key
-from ledger.database import Database
+from ledger.db.database import Database
 from models.tables import clusters
 from tests.api.churn import ALL_LISTS
 from tests.api.manifests import reference

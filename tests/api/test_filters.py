@@ -9,7 +9,7 @@ from ledger.audit.filters import Filters
 from ledger.audit.paging import Key, open_view
 from models.labels import INSTANCE_TYPE
 from models.selector_text import parse_selector
-from scheduler.selectors import matches
+from scheduler.state.selectors import matches
 from tests.api.churn import placed_in
 from tests.api.manifests import catalog, pool, sandbox
 from tests.builders import instance_type, node, pod, pod_spec

@@ -12,8 +12,8 @@ import pytest
 from sqlalchemy import update
 
 from api.routes.live import MAX_STREAMS
-from ledger.database import Database
-from ledger.tokens import create_token, revoke_token
+from ledger.db.database import Database
+from ledger.store.tokens import create_token, revoke_token
 from models.tables import clusters
 from podstow import Client, Refused, Unavailable
 from tests.builders import node, pod, pods

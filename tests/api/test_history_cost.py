@@ -6,8 +6,8 @@ import pytest
 
 from api.parameters import ListOptions
 from ledger.audit.paging import Key, open_view
-from ledger.database import Database
-from ledger.schema import migrate
+from ledger.db.database import Database
+from ledger.db.schema import migrate
 from tests.api.churn import Churn
 from tests.api.test_filters import READERS
 

@@ -4,7 +4,7 @@ import pytest
 
 from ledger.audit import events, history, nodes, pods
 from ledger.audit.paging import Key, open_view
-from ledger.database import Database
+from ledger.db.database import Database
 from tests.api.manifests import catalog, pack_window, pool, reference, sandbox
 from tests.builders import node, pod
 from tests.services import ClusterClient, Service

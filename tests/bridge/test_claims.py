@@ -5,7 +5,7 @@ import re
 import pytest
 from msgspec.structs import replace
 
-from bridge.claims_manifest import claim_manifest, claim_name, why_no_claim
+from bridge.actuators.node_claims.manifest import claim_manifest, claim_name, why_no_claim
 from models.labels import (
     CAPACITY_TYPE,
     CLAIM,

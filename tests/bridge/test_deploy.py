@@ -8,7 +8,7 @@ import httpx
 import pytest
 import typer
 
-from bridge.kinds import READ
+from bridge.kube.kinds import READ
 from podstow.cli import app
 from tests.bridge.admin import our_pod, ready_node
 from tests.bridge.roles import DEPLOY, VARIANTS, build, may

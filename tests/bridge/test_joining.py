@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from bridge.context import Options
+from bridge.actuators.context import Options
 from bridge.running import run_bridge
 from models.errors import InputError
 from tests import builders

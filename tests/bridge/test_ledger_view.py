@@ -10,10 +10,10 @@ import httpx
 import pytest
 from sqlalchemy import update
 
-from bridge import ledger_view
-from bridge.ledger_view import LedgerView
-from bridge.service import Refused, Service
-from ledger.database import Database
+from bridge.service import ledger_view
+from bridge.service.client import Refused, Service
+from bridge.service.ledger_view import LedgerView
+from ledger.db.database import Database
 from models.tables import clusters
 from tests.services import ClusterClient
 

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bridge.binding_states import Notice, is_refusal, standing
-from bridge.kube import KubeError
-from bridge.notices import Story, clipped, event_name
+from bridge.actuators.binding.notices import Story, clipped, event_name
+from bridge.actuators.binding.states import Notice, is_refusal, standing
+from bridge.kube.client import KubeError
 from models.records import Node, Pod, Waiting
 from tests.builders import NOW
 

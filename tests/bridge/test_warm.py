@@ -3,8 +3,8 @@
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
-from bridge.warm_manifest import LEDGER, MADE_AT
-from bridge.warm_sandboxes import SERVED
+from bridge.actuators.warm_pods.manifest import LEDGER, MADE_AT
+from bridge.actuators.warm_pods.sandboxes import SERVED
 from models.labels import MADE, POOL_NAME, POOL_REVISION
 from podstow import Client
 from tests.bridge.admin import our_pod, ready_node

@@ -3,7 +3,7 @@ from copy import deepcopy
 
 import pytest
 
-from bridge.warm_manifest import MADE_AT, cluster_mark, pod_manifest
+from bridge.actuators.warm_pods.manifest import MADE_AT, cluster_mark, pod_manifest
 from models.labels import MADE, POOL_EVICT, POOL_NAME
 from models.records import Pod
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import httpx
 
-from bridge.kinds import READ
+from bridge.kube.kinds import READ
 from tests import builders
 from tests.bridge.admin import name_of, our_pod, ready_node
 from tests.bridge.meddler import Handler, meddling

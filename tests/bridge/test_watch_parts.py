@@ -9,18 +9,19 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from bridge import batches, credentials
-from bridge.context import Options
-from bridge.delivery import Delivery
-from bridge.kinds import READ
-from bridge.kube import KubeError, connect
-from bridge.permissions import check_access
-from bridge.queue import WorkQueue
-from bridge.reading import Reading
+from bridge.actuators.context import Options
+from bridge.actuators.queue import WorkQueue
+from bridge.kube import credentials
+from bridge.kube.client import KubeError, connect
+from bridge.kube.kinds import READ
+from bridge.kube.permissions import check_access
+from bridge.kube.trimming import decode, sendable
+from bridge.kube.watching import list_objects
 from bridge.running import run_bridge
-from bridge.service import Refused, Service
-from bridge.trimming import decode, sendable
-from bridge.watching import list_objects
+from bridge.service.client import Refused, Service
+from bridge.sync import batches
+from bridge.sync.delivery import Delivery
+from bridge.sync.reading import Reading
 from models.errors import InputError
 from podstow.cli import app
 from tests import builders

@@ -13,8 +13,8 @@ from sqlalchemy import select
 from models.errors import InputError
 from models.records import Node
 from models.tables import batches
-from scheduler.placement.extenders.calls import NotRecorded
-from tasks.extender_client import REPLY_ALLOWANCE_BYTES
+from scheduler.framework.extenders.calls import NotRecorded
+from tasks.config.extender_client import REPLY_ALLOWANCE_BYTES
 from tests.builders import (
     GPU,
     HOST,

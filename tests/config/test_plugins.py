@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from scheduler.config import Config
-from scheduler.placement.plugins import PluginFailed, PluginFilter, PluginScorer
+from scheduler.framework.plugins import PluginFailed, PluginFilter, PluginScorer
 from scheduler.placement.profiles import FILTERS, Profile
 from tests.builders import messages, node, plan, pod, pods, seats
 from tests.cli.commands import documents, podstow, podstow_json

@@ -258,4 +258,4 @@ def test_with_no_file_nothing_heavy_is_imported():
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, check=True
     )
-    assert {"httpx", "asyncio", "pydantic", "tasks.config_file"}.isdisjoint(done.stdout.split())
+    assert {"httpx", "asyncio", "pydantic", "tasks.config.file"}.isdisjoint(done.stdout.split())

@@ -2,8 +2,8 @@ from functools import partial
 
 import pytest
 
-from ledger.database import Database
-from ledger.schema import migrate
+from ledger.db.database import Database
+from ledger.db.schema import migrate
 from tests.explain.harness import Recorded
 
 

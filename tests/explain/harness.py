@@ -7,11 +7,11 @@ from pydantic import TypeAdapter
 
 from ledger.audit.paging import open_view
 from ledger.commits import Effort, commit_plan
-from ledger.requests import NewRequest, store_request
+from ledger.queue.requests import NewRequest, store_request
 from models.batches import Batch, Request
 from models.explanations import AnyExplanation
 from scheduler import engine
-from tasks.explaining import explain
+from tasks.explain import explain
 from tests.builders import Bench
 
 _SHAPE = TypeAdapter(AnyExplanation)

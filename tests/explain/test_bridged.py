@@ -1,8 +1,8 @@
 """A real cluster's mishaps are explained, and replay and verify pass them."""
 
 from scheduler.config import Config
-from tasks.replaying import replay
-from tasks.verifying import breaches
+from tasks.maintenance.verifying import breaches
+from tasks.replay.replaying import replay
 from tests.builders import node, pod
 from tests.explain.harness import Recorded, event_types
 from tests.placement.test_real_cluster import bridge, failure, ours

@@ -2,9 +2,9 @@
 
 import pytest
 
-from ledger import events
-from tasks.explaining import sandboxes
-from tasks.pruning import prune
+from ledger.store import events
+from tasks.explain import sandboxes
+from tasks.maintenance.pruning import prune
 from tests.builders import node
 from tests.sandboxes.harness import pool, sandbox, template
 

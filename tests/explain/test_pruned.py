@@ -1,7 +1,7 @@
 import pytest
 
 from ledger.audit.paging import NotFound, Pruned
-from tasks.pruning import prune
+from tasks.maintenance.pruning import prune
 from tests.builders import instance_type, node, pod
 from tests.explain.harness import Recorded, event_types, ranking
 from tests.sandboxes.harness import pool, sandbox

@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 from sqlalchemy import text
 
 from ledger.commits import Effort, commit_plan
-from ledger.history import load_snapshot, read_head
-from ledger.requests import NewRequest, store_request
+from ledger.queue.requests import NewRequest, store_request
+from ledger.store.history import load_snapshot, read_head
 from models.batches import Batch, Changes, Counters, Event, Outcome, Plan, Request
 from models.specs import PodSpec, digest
 

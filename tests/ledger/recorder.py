@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from ledger.commits import Effort, commit_plan
-from ledger.requests import NewRequest, store_request
+from ledger.queue.requests import NewRequest, store_request
 from models.batches import Batch, Request
 from models.collector import collector_paused
 from models.manifests import parse_changes

@@ -4,9 +4,9 @@ import pytest
 from msgspec.structs import replace
 from sqlalchemy.exc import IntegrityError
 
-from ledger.backlog import read_backlog, store_proposal
 from ledger.commits import Stale
-from ledger.requests import fail_request
+from ledger.queue.backlog import read_backlog, store_proposal
+from ledger.queue.requests import fail_request
 from models.batches import Outcome, Proposal
 from models.records import BatchSandbox, Node, Pod
 from tests.ledger.helpers import SPEC_DIGEST, by_key, commit, query, queue, snapshot

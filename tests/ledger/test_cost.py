@@ -9,17 +9,17 @@ from itertools import count
 import pytest
 from msgspec.structs import replace
 
-from ledger.audit.cost import sum_spend
+from ledger.audit.cost.spend import sum_spend
 from ledger.audit.filters import Filters
 from ledger.audit.paging import Pruned, open_view
 from ledger.commits import Effort, commit_plan
-from ledger.history import read_head
+from ledger.store.history import read_head
 from models.batches import Batch, Counters, Event, Plan
 from models.labels import INSTANCE_TYPE, NODE_POOL
 from models.records import BatchSandbox, Cluster, InstanceType, Node, Offering, Pod, Purchase
 from models.selector_text import parse_selector
 from models.specs import PodSpec, digest
-from scheduler.repack.prices import quote
+from scheduler.disruption.repack.prices import quote
 from tests.ledger.helpers import START, execute, queue
 
 GPU = "nvidia.com/gpu"

@@ -3,7 +3,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from ledger.requests import NewRequest, store_request
+from ledger.queue.requests import NewRequest, store_request
 from models.batches import Changes, Event
 from models.records import BatchSandbox, Node, Pod, Purchase, Waiting
 from tests.ledger.helpers import SPEC, commit, query

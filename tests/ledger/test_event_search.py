@@ -8,21 +8,21 @@ from unittest.mock import Mock
 import pytest
 from msgspec.structs import replace
 
-from ledger import tags
 from ledger.audit import history, selecting
 from ledger.audit.events import list_events
 from ledger.audit.filters import Filters
 from ledger.audit.history import list_requests
 from ledger.audit.paging import Key, Pruned, open_view
-from ledger.events import object_events, read_events
-from ledger.requests import NewRequest, read_changes, store_request
+from ledger.event_index import tags
+from ledger.queue.requests import NewRequest, read_changes, store_request
+from ledger.store.events import object_events, read_events
 from models.batches import Changes, Event
 from models.labels import INSTANCE_TYPE
 from models.records import BatchSandbox, Node, Pod, PoolStatus
 from models.selector_text import parse_selector
 from models.specs import PodSpec, digest
-from scheduler.journal import Entry, net_rows
-from scheduler.selectors import matches
+from scheduler.state.journal import Entry, net_rows
+from scheduler.state.selectors import matches
 from tests.ledger.helpers import SPEC, SPEC_DIGEST, START, commit, execute, queue
 
 LABELS = [{}, {"app": "web"}, {"app": "db", "rank": "3"}, {"app": "web", "rank": "10"}, {"rank": "high"}]

@@ -4,7 +4,7 @@ from typing import get_args
 
 import pytest
 
-from ledger.history import Version, read_advance, read_head
+from ledger.store.history import Version, read_advance, read_head
 from models import records as r
 from models.batches import Counters
 from models.specs import MAX_AMOUNT, Taint

@@ -2,9 +2,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from ledger import leases
-from ledger.backlog import store_proposal
-from ledger.leases import Lease, unattended
+from ledger.queue import leases
+from ledger.queue.backlog import store_proposal
+from ledger.queue.leases import Lease, unattended
 from models.batches import Proposal
 from tests.ledger.helpers import commit, execute, queue
 from tests.servers import eventually

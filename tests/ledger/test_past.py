@@ -9,8 +9,8 @@ from ledger.audit.filters import Filters
 from ledger.audit.history import list_requests
 from ledger.audit.paging import Key, open_view
 from ledger.audit.pods import list_placements
-from ledger.recorded_rows import StoredRows
-from ledger.rows import Version, read_records, read_versions
+from ledger.integrity.recorded_rows import StoredRows
+from ledger.store.rows import Version, read_records, read_versions
 from models.records import Node, Pod
 from models.tables import held_between, objects
 from tests.ledger.helpers import SPEC_DIGEST, commit, queue

@@ -2,8 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ledger.backlog import MAX_BATCH_OBJECTS, MAX_BATCH_REQUESTS, read_backlog
-from ledger.requests import KeyReused
+from ledger.queue.backlog import MAX_BATCH_OBJECTS, MAX_BATCH_REQUESTS, read_backlog
+from ledger.queue.requests import KeyReused
 from models.batches import Changes, Reference
 from models.records import Pod
 from tests.ledger.helpers import SPEC, SPEC_DIGEST, commit, query, queue

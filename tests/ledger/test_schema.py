@@ -6,8 +6,8 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import inspect
 
-from ledger.database import Database
-from ledger.schema import VERSION_TABLE, is_current, migrate, require_current
+from ledger.db.database import Database
+from ledger.db.schema import VERSION_TABLE, is_current, migrate, require_current
 from models.errors import InputError
 from models.records import Node
 from models.tables import metadata

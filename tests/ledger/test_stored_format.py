@@ -1,8 +1,8 @@
 """Values that stored rows rest on. A change to any of them needs a migration that rewrites those rows."""
 
-from ledger.events import CHUNK_EVENTS
-from ledger.seals import seal_of
-from ledger.tags import outset_tag, read_positions, tag_number
+from ledger.event_index.tags import outset_tag, read_positions, tag_number
+from ledger.integrity.checksums import seal_of
+from ledger.store.events import CHUNK_EVENTS
 from models.records import Node
 from models.specs import PodSpec, digest
 

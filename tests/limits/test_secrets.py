@@ -6,7 +6,7 @@ import yaml
 from celery import Celery
 from sqlalchemy import MetaData, make_url, select
 
-from ledger.database import Database
+from ledger.db.database import Database
 from models.manifests import Source, request_body
 from tests.api.manifests import pool, sandbox
 from tests.builders import manifest, node, pod, workload

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from bench import dumps
-from ledger.requests import BacklogFull, NewRequest, fail_request, store_request
+from ledger.queue.requests import BacklogFull, NewRequest, fail_request, store_request
 from models.batches import Changes
 from models.errors import InputError
 from models.manifests import Source, read_changes, request_body

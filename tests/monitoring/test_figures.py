@@ -4,13 +4,13 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from ledger.backlog import store_proposal
+from ledger.audit.status import read_status
 from ledger.commits import Stale
-from ledger.database import Database
-from ledger.heartbeats import absence_notice, beat, forget_dead, leave
-from ledger.requests import NewRequest, fail_request, store_request
-from ledger.schema import migrate
-from ledger.status import read_status
+from ledger.db.database import Database
+from ledger.db.schema import migrate
+from ledger.queue.backlog import store_proposal
+from ledger.queue.heartbeats import absence_notice, beat, forget_dead, leave
+from ledger.queue.requests import NewRequest, fail_request, store_request
 from models.batches import Outcome, Proposal
 from models.records import Node, Pod
 from tests.ledger.helpers import SPEC_DIGEST, commit, execute, query, queue

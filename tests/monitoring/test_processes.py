@@ -6,7 +6,7 @@ import signal
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from ledger.database import Database
+from ledger.db.database import Database
 from tests.api.manifests import catalog, pack_window
 from tests.builders import node, pod
 from tests.cli.commands import documents, podstow, podstow_json, running

@@ -6,8 +6,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from scheduler.config import Config
-from scheduler.repack import comparison
-from scheduler.turn import Forbidden
+from scheduler.disruption.repack import comparison
+from scheduler.framework.cycle import Forbidden
 from tests import builders as b
 from tests.api.manifests import pool, sandbox
 from tests.builders import HOST, REQUIRED, ZONE, instance_type, messages, node_pool, pod, requirement, seats

@@ -5,9 +5,9 @@ import random
 import pytest
 
 from models.records import Pod
+from scheduler.framework.context import Scene
 from scheduler.placement.profiles import DEFAULT
 from scheduler.placement.relevance import narrowed
-from scheduler.placement.scene import Scene
 from tests.builders import Bench, changes, manifest, node, pod, service
 from tests.generated import random_nodes, random_pods, random_template
 

@@ -4,13 +4,13 @@ import random
 
 from ledger.audit import nodes, pods, sandboxes
 from ledger.audit.paging import Key, open_view
-from ledger.status import read_status
+from ledger.audit.status import read_status
 from scheduler.config import Config
 from tasks import intake
 from tasks.deciding import decide_once
+from tasks.maintenance.verifying import breaches
 from tasks.packing import pack_once
-from tasks.replaying import replay
-from tasks.verifying import breaches
+from tasks.replay.replaying import replay
 from tests import builders, generated
 from tests.ledger.helpers import execute
 from tests.sandboxes.harness import pool, sandbox

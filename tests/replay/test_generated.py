@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tasks.pruning import prune
+from tasks.maintenance.pruning import prune
 from tests.replay.histories import random_start, random_step
 
 
@@ -29,5 +29,5 @@ def check_history(database, seed, steps):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_a_generated_history_replays_before_and_after_pruning(database, seed, monkeypatch):
-    monkeypatch.setattr("ledger.pruning.ROWS_PER_TRANSACTION", 20)
+    monkeypatch.setattr("ledger.retention.pruning.ROWS_PER_TRANSACTION", 20)
     check_history(database, 2 * seed + database.is_sqlite, steps=12)

@@ -4,12 +4,12 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from ledger.pruning import Dropper
-from ledger.requests import NewRequest, store_request
-from ledger.spec_pruning import UnusedSpecs
-from tasks.pruning import NotYet, prune
-from tasks.replaying import NotKept
-from tasks.verifying import breaches
+from ledger.queue.requests import NewRequest, store_request
+from ledger.retention.pruning import Dropper
+from ledger.retention.spec_pruning import UnusedSpecs
+from tasks.maintenance.pruning import NotYet, prune
+from tasks.maintenance.verifying import breaches
+from tasks.replay.replaying import NotKept
 from tests.builders import node, pod, pods
 from tests.ledger.helpers import execute, query
 from tests.replay.histories import History, small_history

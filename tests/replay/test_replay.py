@@ -9,10 +9,10 @@ from typer.testing import CliRunner
 from podstow.cli import app
 from scheduler import engine
 from scheduler.config import Config
-from tasks import config_plugins
 from tasks.config import load_config
-from tasks.replaying import NotKept, replay
-from tasks.what_if import what_if
+from tasks.config import plugins as config_plugins
+from tasks.replay.replaying import NotKept, replay
+from tasks.replay.what_if import what_if
 from tests.builders import instance_type, node, pod, pods, settings
 from tests.config.extender import keeping
 from tests.config.files import plugins, profile
@@ -190,7 +190,7 @@ def test_an_installed_plugins_args_are_not_recorded_and_come_from_the_present_fi
 ):
     made = []
     monkeypatch.setattr(config_plugins, "check_name", lambda name: None)
-    monkeypatch.setattr("tasks.config_profiles.check_name", lambda name: None)
+    monkeypatch.setattr("tasks.config.profiles.check_name", lambda name: None)
     monkeypatch.setattr(
         config_plugins, "_installed", lambda _, args: made.append(args) or config_plugins.Plugin()
     )

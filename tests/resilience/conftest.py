@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from ledger.database import Database
-from ledger.schema import migrate
+from ledger.db.database import Database
+from ledger.db.schema import migrate
 from tests.ledger.helpers import execute
 from tests.servers import eventually
 from tests.services import COMMAND

@@ -7,9 +7,9 @@ from contextlib import suppress
 import pytest
 from sqlalchemy import event, exc
 
-from ledger.database import UNAVAILABLE, Database
-from ledger.leases import Lease, release_overdue
-from ledger.schema import migrate
+from ledger.db.database import UNAVAILABLE, Database
+from ledger.db.schema import migrate
+from ledger.queue.leases import Lease, release_overdue
 from tasks.failures import DEATHS_TO_BLAME, DEATHS_TO_SUSPECT
 from tasks.registry import work
 from tests.ledger.helpers import execute, query
@@ -25,7 +25,7 @@ EXPIRE = "UPDATE leases SET expires_at = '2020-01-01'"
 
 @pytest.mark.parametrize("taken_over", [True, False], ids=["on taking over", "after waiting for its lock"])
 def test_the_holder_ends_a_writer_that_is_stuck_inside_a_statement(runtime, monkeypatch, taken_over):
-    monkeypatch.setattr("ledger.database._WRITER_LOCK_SECONDS", 0.1)
+    monkeypatch.setattr("ledger.db.database._WRITER_LOCK_SECONDS", 0.1)
     database = runtime.database
     request = send(runtime, node("n"))
     if taken_over:
@@ -83,7 +83,7 @@ def test_leases_lost_to_outages_never_add_up_to_blame(database, monkeypatch):
     with monkeypatch.context() as patch:
         before_deciding(patch, lose_the_database)
         # Each successor takes over before the release that the last outage held up.
-        patch.setattr("ledger.leases.release_overdue", lambda _: None)
+        patch.setattr("ledger.queue.leases.release_overdue", lambda _: None)
         for _ in range(2 * (DEATHS_TO_SUSPECT + DEATHS_TO_BLAME)):
             work(runtime, "decide", 1)
             down.clear()

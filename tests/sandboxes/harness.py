@@ -6,8 +6,8 @@ from datetime import timedelta
 
 from models.labels import POOL_NAME
 from models.records import BatchSandbox, OpenRequest, Pod, PoolStatus
-from scheduler.outcomes import awaits_packer
-from scheduler.turn import Ticket
+from scheduler.framework.cycle import Ticket
+from scheduler.requests.outcomes import awaits_packer
 from tests import builders
 from tests.builders import NOW, Bench, manifest, pod_spec
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scheduler.sandboxes.allocation import ALLOCATORS, allocate
+from scheduler.controllers.sandboxes.allocation import ALLOCATORS, allocate
 from tests.shared import vector_cases
 
 NEEDS = st.dictionaries(st.text("abcdef", min_size=1, max_size=2), st.integers(-1, 6), max_size=6)

@@ -3,7 +3,7 @@
 import pytest
 
 from models.records import Node, OpenRequest, Pod
-from scheduler.turn import Ticket
+from scheduler.framework.cycle import Ticket
 from tests.builders import instance_type, node_pool, pods, settings
 from tests.builders import node as real_node
 from tests.sandboxes.harness import Site, bare, node, pool, sandbox, template, warm_pod

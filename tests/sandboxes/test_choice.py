@@ -1,7 +1,7 @@
 import pytest
 
 from models.errors import InputError
-from scheduler.sandboxes.choice import Candidate, choose_pool
+from scheduler.controllers.sandboxes.choice import Candidate, choose_pool
 from tests.builders import changes, settings
 from tests.sandboxes.harness import API, Site, bare, node, pool, sandbox, template
 from tests.shared import vector_cases

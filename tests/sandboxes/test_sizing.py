@@ -2,7 +2,7 @@ import pytest
 
 from models.records import Pace, Pool, Template
 from models.specs import PodSpec
-from scheduler.sandboxes.sizing import Census, Resize, allowance, resize
+from scheduler.controllers.sandboxes.sizing import Census, Resize, allowance, resize
 
 
 def sized(*, held=0, spare=0, unready=0, shortfall=0, outdated=0, terminating=0, pool_min=0, pool_max=20):

@@ -7,7 +7,7 @@ import tracemalloc
 import msgspec
 import pytest
 
-from ledger.history import read_head
+from ledger.store.history import read_head
 from models.batches import Advance, Snapshot
 from models.records import InstanceType, Node
 from scheduler.packing.market import Market

@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 import psycopg
 import pytest
 
-from ledger.backlog import MAX_BATCH_REQUESTS
-from ledger.database import Database
-from ledger.schema import migrate
+from ledger.db.database import Database
+from ledger.db.schema import migrate
+from ledger.queue.backlog import MAX_BATCH_REQUESTS
 from models.tables import requests
 from tests.ledger.helpers import query
 from tests.servers import eventually

@@ -13,8 +13,8 @@ import pytest
 from celery import Celery
 from redis import Redis
 
-from ledger.database import Database
-from ledger.schema import migrate
+from ledger.db.database import Database
+from ledger.db.schema import migrate
 from models.tables import requests
 from tests.ledger.helpers import query
 from tests.servers import PostgresServer, eventually

@@ -1,6 +1,6 @@
 import pytest
 
-from ledger.database import Database
+from ledger.db.database import Database
 from models.errors import InputError
 from worker.app import connect
 from worker.processes import run_workers

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from ledger.history import read_head
-from ledger.leases import Lease, unattended
+from ledger.queue.leases import Lease, unattended
+from ledger.store.history import read_head
 from scheduler import engine
 from scheduler.config import Config
 from scheduler.state import ClusterState

@@ -9,8 +9,8 @@ from models.specs import PodSpec
 from scheduler.config import Config
 from scheduler.invariants import Witness
 from tasks import intake
+from tasks.maintenance.verifying import breaches
 from tasks.registry import work
-from tasks.verifying import breaches
 from tests.builders import (
     Bench,
     changes,

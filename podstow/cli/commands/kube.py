@@ -28,7 +28,7 @@ def kube(
 
     import uvloop
 
-    from bridge.context import Options
+    from bridge.actuators.context import Options
     from bridge.running import run_bridge
     from models.collector import settle_collector
     from worker.environment import LogSettings, read_environment

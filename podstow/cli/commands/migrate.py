@@ -3,8 +3,8 @@ from podstow.cli.output.streams import write
 
 def migrate() -> None:
     """Create or update the tables in PODSTOW_DATABASE_URL."""
-    from ledger import schema
-    from ledger.database import Database
+    from ledger.db import schema
+    from ledger.db.database import Database
     from worker.settings import load_settings
 
     database = Database(load_settings().database_url)

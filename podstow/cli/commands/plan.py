@@ -69,8 +69,8 @@ def plan(
         from podstow.cli.output.progress import Progress
         from podstow.cli.output.words import count
         from scheduler.engine import simulate
+        from scheduler.framework.cycle import Forbidden
         from scheduler.state import ClusterState
-        from scheduler.turn import Forbidden
         from tasks.config import load_config
 
         settle_collector()
@@ -91,7 +91,7 @@ def plan(
         )
         try:
             if repack:
-                from scheduler.repack import comparison
+                from scheduler.disruption.repack import comparison
 
                 compared = comparison.repack(changes, datetime.now(UTC), config, explain=explain)
             else:
@@ -107,8 +107,8 @@ def plan(
 def _on_live_cluster(
     files: "Changes", kubeconfig: Path, context: str | None, profiles: Collection[str], *, repack: bool
 ) -> "Changes":
-    from bridge import dump
-    from bridge.kube import KubeError
+    from bridge.kube import dump
+    from bridge.kube.client import KubeError
     from models.errors import printable
     from models.manifests.limits import read_limits
 

@@ -24,7 +24,7 @@ def prune(
 
     from models.moments import parse_at
     from podstow.cli.output.prune import show_pruned
-    from tasks import pruning
+    from tasks.maintenance import pruning
     from worker.settings import load_settings
 
     try:

@@ -23,10 +23,10 @@ def replay(
 ) -> None:
     """Decide the batches in PODSTOW_DATABASE_URL again. Exits 1 on any difference."""
     from podstow.cli.output.replay import show_replays, show_what_if
-    from tasks import replaying
     from tasks.config import load_config
-    from tasks.config_history import ConfigLost
-    from tasks.what_if import Spoilt, what_if
+    from tasks.config.history import ConfigLost
+    from tasks.replay import replaying
+    from tasks.replay.what_if import Spoilt, what_if
     from worker.settings import load_settings
 
     supposing = profile is not None or packer is not None

@@ -9,7 +9,7 @@ from podstow.cli.options import Output
 from podstow.cli.output.streams import note, write, write_json
 
 if TYPE_CHECKING:
-    from ledger.database import Database
+    from ledger.db.database import Database
 
 app = typer.Typer(no_args_is_help=True, help="Manage the API's tokens, in PODSTOW_DATABASE_URL.")
 
@@ -29,7 +29,7 @@ def create(
     all_clusters: Annotated[bool, typer.Option("--all-clusters", help="It is for every cluster.")] = False,
 ) -> None:
     """Make a token and print its secret, once. From the first one on, every caller needs a token."""
-    from ledger.tokens import NameTaken, create_token
+    from ledger.store.tokens import NameTaken, create_token
 
     if bool(clusters) == all_clusters:
         raise Failure("Give either --cluster NAME, once for each cluster, or --all-clusters.", BAD_INPUT)
@@ -53,7 +53,7 @@ def create(
 def list_tokens(output: Output = "table") -> None:
     """Show every token, revoked ones too. No secret is stored, so none is shown."""
     from ledger.audit.paging import timestamp
-    from ledger.tokens import Token, read_tokens
+    from ledger.store.tokens import Token, read_tokens
     from podstow.cli.output.report import Report
     from podstow.cli.output.words import moment
 
@@ -86,7 +86,7 @@ def list_tokens(output: Output = "table") -> None:
 @app.command()
 def revoke(name: Name) -> None:
     """Stop a token from working, within a second. Revoking the last one leaves the service closed."""
-    from ledger.tokens import revoke_token
+    from ledger.store.tokens import revoke_token
 
     _check_name("NAME", name)
     with _database() as database:
@@ -107,8 +107,8 @@ def _check_name(argument: str, name: str) -> None:
 def _database(may_create: bool = False) -> Iterator["Database"]:
     from pathlib import Path
 
-    from ledger.database import UNAVAILABLE, Database, cause_of
-    from ledger.schema import migrate, require_current
+    from ledger.db.database import UNAVAILABLE, Database, cause_of
+    from ledger.db.schema import migrate, require_current
     from worker.settings import load_settings
 
     settings = load_settings()

@@ -17,7 +17,7 @@ def verify(
 ) -> None:
     """Check the invariants of what is stored in PODSTOW_DATABASE_URL. Exits 1 on a breach."""
     from tasks.config import load_config
-    from tasks.verifying import breaches
+    from tasks.maintenance.verifying import breaches
     from worker.settings import load_settings
 
     settings = load_settings()

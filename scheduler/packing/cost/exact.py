@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from scheduler.packing.cost.instance import Columns, Counts, Pattern, Plan
-from scheduler.table import Mask
+from scheduler.state.table import Mask
 
 MOST_UNITS = 10
 # Each node counts for a little, so that of equal prices the plan with fewer nodes wins.

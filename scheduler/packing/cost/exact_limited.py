@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from scheduler.packing.cost.instance import Columns, Counts, Pattern, Plan, undominated
-from scheduler.table import Floats, Mask
+from scheduler.state.table import Floats, Mask
 
 MOST_UNITS = 8
 _MOST_STEPS = 20_000

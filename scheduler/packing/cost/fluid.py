@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.packing.cost.appraisal import Appraisal, appraise
+from scheduler.packing.cost.bounds import Appraisal, appraise
 from scheduler.packing.cost.instance import Instance
 from scheduler.packing.cost.programs import INFINITY, Program
-from scheduler.table import Floats, Ints
+from scheduler.state.table import Floats, Ints
 
 _MOST_GROUPS = 120
 _NEW_TYPES_A_ROUND = 8

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from scheduler.packing.cost.appraisal import Appraisal, appraise
+from scheduler.packing.cost.bounds import Appraisal, appraise
 from scheduler.packing.cost.instance import Counts, Instance, Pattern, Plan
 from scheduler.packing.cost.knapsack import find_bargains
 from scheduler.packing.cost.programs import INFINITY, Program
-from scheduler.table import Floats
+from scheduler.state.table import Floats
 
 # Duals swing wildly from round to round, so new patterns are sought under a running average of them.
 _SMOOTHING = 0.6

@@ -10,7 +10,7 @@ import numpy as np
 
 from models.specs import MAX_AMOUNT
 from scheduler.packing.problem import Problem
-from scheduler.table import Floats, Ints, Mask
+from scheduler.state.table import Floats, Ints, Mask
 
 _BLOCK = 256
 _MOST_SLOT_MEASURES = 12

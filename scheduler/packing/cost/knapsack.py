@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.packing.cost.appraisal import Appraisal
+from scheduler.packing.cost.bounds import Appraisal
 from scheduler.packing.cost.instance import Instance
-from scheduler.table import Floats, Ints
+from scheduler.state.table import Floats, Ints
 
 _GAIN = 1e-5
 _MOST_RATES = 12

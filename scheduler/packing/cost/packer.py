@@ -5,12 +5,12 @@ from collections import Counter
 from copy import copy
 from typing import NamedTuple
 
-from scheduler.packing.budget import Budget
 from scheduler.packing.classic import pack_classic
 from scheduler.packing.cost import exact
 from scheduler.packing.cost.instance import Columns, Pattern, Plan, contents
-from scheduler.packing.cost.limits import pack_within
+from scheduler.packing.cost.limited import pack_within
 from scheduler.packing.cost.search import Known, prove, solve
+from scheduler.packing.limits import Budget
 from scheduler.packing.problem import Bin, Problem
 from scheduler.packing.variety import roomy_enough, split_for_variety
 

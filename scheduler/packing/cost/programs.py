@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scheduler.table import Floats, Ints
+from scheduler.state.table import Floats, Ints
 
 INFINITY = np.inf
 

@@ -6,10 +6,10 @@ from hashlib import blake2b
 
 import numpy as np
 
-from scheduler.packing.cost.appraisal import Appraisal
-from scheduler.packing.cost.dealing import NO_NODE, deal
+from scheduler.packing.cost.assignment import NO_NODE, deal
+from scheduler.packing.cost.bounds import Appraisal
 from scheduler.packing.cost.instance import Instance, Pattern, Plan, contents
-from scheduler.table import Floats, Ints
+from scheduler.state.table import Floats, Ints
 
 _MOST_FLEETS = 48
 _BEAM = 160

@@ -5,15 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from scheduler.packing.cost import exact
-from scheduler.packing.cost.appraisal import Appraisal
-from scheduler.packing.cost.dealing import deal_by_fluid
+from scheduler.packing.cost.assignment import deal_by_fluid
+from scheduler.packing.cost.bounds import Appraisal
 from scheduler.packing.cost.fluid import solve_fluid, whole_fleet
 from scheduler.packing.cost.generation import Generator, dive
 from scheduler.packing.cost.instance import Columns, Instance, Plan
 from scheduler.packing.cost.merging import merge
 from scheduler.packing.cost.programs import INFINITY, Program
 from scheduler.packing.cost.regrouping import regroup
-from scheduler.table import Mask
+from scheduler.state.table import Mask
 
 _TEMPERS = (0.05, 0.15, 0.0, 0.4, 0.1, 0.25)
 # At effort 1: the gap at which the search rests, and the gap that is worth column generation.

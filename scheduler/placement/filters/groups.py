@@ -1,10 +1,10 @@
 """Placement groups: exclude, require and the per-node cap."""
 
 from models.labels import HOSTNAME
-from scheduler.classes import PodClass
-from scheduler.placement.rules import Check, Peers, Reach
-from scheduler.placement.scene import Scene
-from scheduler.table import Numbers, Rows
+from scheduler.framework.context import Scene
+from scheduler.framework.interface import Check, Peers, Reach
+from scheduler.state.classes import PodClass
+from scheduler.state.table import Numbers, Rows
 
 
 def _count_check(reason: str, group: str, most: int | None, scene: Scene) -> Check:

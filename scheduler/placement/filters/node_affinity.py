@@ -5,11 +5,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from models.specs import NodeTerm, Requirement
-from scheduler.classes import PodClass
-from scheduler.placement.rules import Check, Veto, fixed
-from scheduler.placement.scene import Scene
-from scheduler.selectors import well_formed
-from scheduler.table import Mask, NodeTable
+from scheduler.framework.context import Scene
+from scheduler.framework.interface import Check, Veto, fixed
+from scheduler.state.classes import PodClass
+from scheduler.state.selectors import well_formed
+from scheduler.state.table import Mask, NodeTable
 
 
 def _named(names: Iterable[str], nodes: NodeTable) -> Mask:

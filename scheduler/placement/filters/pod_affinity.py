@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from scheduler.classes import PodClass
-from scheduler.placement.rules import Check, Peers, Reach, fixed
-from scheduler.placement.scene import Classes, Scene
-from scheduler.table import Mask, Rows
+from scheduler.framework.context import Classes, Scene
+from scheduler.framework.interface import Check, Peers, Reach, fixed
+from scheduler.state.classes import PodClass
+from scheduler.state.table import Mask, Rows
 
 _NO_COMPANY = "node(s) didn't match pod affinity rules"
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from models.labels import HOSTNAME
 from models.specs import ANY_ADDRESS, HostPort
-from scheduler.classes import PodClass
-from scheduler.placement.rules import Check, Peers, Reach, fixed
-from scheduler.placement.scene import Scene
+from scheduler.framework.context import Scene
+from scheduler.framework.interface import Check, Peers, Reach, fixed
+from scheduler.state.classes import PodClass
 
 _REASON = "node(s) didn't have free ports for the requested pod ports"
 

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from scheduler.classes import PodClass
-from scheduler.load import NO_LOAD
-from scheduler.placement.rules import Check, Reach
-from scheduler.placement.scene import Scene
-from scheduler.table import ALL, NodeTable, Numbers, Rows
+from scheduler.framework.context import Scene
+from scheduler.framework.interface import Check, Reach
+from scheduler.state.classes import PodClass
+from scheduler.state.load import NO_LOAD
+from scheduler.state.table import ALL, NodeTable, Numbers, Rows
 
 NAME = "NodeResourcesFit"
 

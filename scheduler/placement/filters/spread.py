@@ -5,13 +5,13 @@ from collections.abc import Iterable
 import numpy as np
 
 from models.specs import Spread
-from scheduler.classes import PodClass, with_own_labels
+from scheduler.framework.context import Scene
+from scheduler.framework.interface import Check, Peers, Reach, fixed
 from scheduler.placement.filters.node_affinity import wanted
 from scheduler.placement.filters.taints import tolerated
-from scheduler.placement.rules import Check, Peers, Reach, fixed
-from scheduler.placement.scene import Scene
-from scheduler.selectors import matches
-from scheduler.table import Mask, NodeTable, Rows
+from scheduler.state.classes import PodClass, with_own_labels
+from scheduler.state.selectors import matches
+from scheduler.state.table import Mask, NodeTable, Rows
 
 _REASON = "node(s) didn't match pod topology spread constraints"
 

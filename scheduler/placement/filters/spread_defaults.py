@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from models.specs import Spread
-from scheduler.classes import PodClass
+from scheduler.framework.context import Scene
+from scheduler.framework.interface import Check
 from scheduler.placement.filters.spread import PodTopologySpread
-from scheduler.placement.rules import Check
-from scheduler.placement.scene import Scene
 from scheduler.placement.scores.spread import default_selector
+from scheduler.state.classes import PodClass
 
 
 @dataclass(frozen=True)

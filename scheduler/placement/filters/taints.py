@@ -3,11 +3,11 @@
 import numpy as np
 
 from models.specs import Taint
-from scheduler.classes import PodClass
-from scheduler.placement.rules import Check, fixed
-from scheduler.placement.scene import Scene
-from scheduler.selectors import tolerates
-from scheduler.table import Ints, Mask, NodeTable
+from scheduler.framework.context import Scene
+from scheduler.framework.interface import Check, fixed
+from scheduler.state.classes import PodClass
+from scheduler.state.selectors import tolerates
+from scheduler.state.table import Ints, Mask, NodeTable
 
 _REFUSING = ("NoSchedule", "NoExecute")
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 from models.specs import Taint
-from scheduler.classes import PodClass
-from scheduler.placement.rules import Check, fixed
-from scheduler.placement.scene import Scene
-from scheduler.selectors import tolerates
+from scheduler.framework.context import Scene
+from scheduler.framework.interface import Check, fixed
+from scheduler.state.classes import PodClass
+from scheduler.state.selectors import tolerates
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 

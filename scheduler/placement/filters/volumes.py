@@ -7,13 +7,13 @@ import numpy as np
 from models.labels import BETA_REGION, BETA_ZONE, HOSTNAME, REGION, ZONE
 from models.records import PersistentVolume, PersistentVolumeClaim
 from models.specs import NodeTerm, PodSpec, Requirement
-from scheduler.bridging import is_bridged
-from scheduler.classes import PodClass
+from scheduler.framework.context import Scene
+from scheduler.framework.interface import Check, Peers, Reach, Veto, fixed
 from scheduler.placement.filters.node_affinity import meeting_any
-from scheduler.placement.rules import Check, Peers, Reach, Veto, fixed
-from scheduler.placement.scene import Scene
 from scheduler.state import ClusterState
-from scheduler.table import Mask, Rows
+from scheduler.state.bridging import is_bridged
+from scheduler.state.classes import PodClass
+from scheduler.state.table import Mask, Rows
 
 _CURRENT_NAMES = {BETA_ZONE: ZONE, BETA_REGION: REGION, ZONE: ZONE, REGION: REGION}
 IN_USE = (

@@ -4,10 +4,10 @@ from collections import Counter
 
 import numpy as np
 
-from scheduler.classes import PodClass
-from scheduler.placement.rules import Relative
-from scheduler.placement.scene import Scene
-from scheduler.table import Floats, Ints, Mask, NodeTable
+from scheduler.framework.context import Scene
+from scheduler.framework.interface import Relative
+from scheduler.state.classes import PodClass
+from scheduler.state.table import Floats, Ints, Mask, NodeTable
 
 # Points for stranding little, for a node that is in use anyway, and for free room shaped like the pod.
 _UNSTRANDED, _IN_USE, _SHAPE = 600, 200, 199

@@ -1,9 +1,9 @@
 """Placement groups: prefer and avoid. This score ranks nodes before the sum of all the others."""
 
-from scheduler.classes import PodClass
-from scheduler.placement.rules import PerNode
-from scheduler.placement.scene import Scene
-from scheduler.table import Numbers, Rows
+from scheduler.framework.context import Scene
+from scheduler.framework.interface import PerNode
+from scheduler.state.classes import PodClass
+from scheduler.state.table import Numbers, Rows
 
 NAME = "PlacementGroups"
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from scheduler.classes import PodClass
-from scheduler.placement.rules import PerNode, Score
-from scheduler.placement.scene import Scene
-from scheduler.table import Ints, NodeTable
+from scheduler.framework.context import Scene
+from scheduler.framework.interface import PerNode, Score
+from scheduler.state.classes import PodClass
+from scheduler.state.table import Ints, NodeTable
 
 SMALL_IMAGE, LARGE_IMAGE = 23 * 2**20, 1000 * 2**20
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from scheduler.classes import PodClass
+from scheduler.framework.context import Scene
+from scheduler.framework.interface import Relative, Score, scaled
 from scheduler.placement.filters.node_affinity import meeting
-from scheduler.placement.rules import Relative, Score, scaled
-from scheduler.placement.scene import Scene
-from scheduler.table import Ints, NodeTable
+from scheduler.state.classes import PodClass
+from scheduler.state.table import Ints, NodeTable
 
 
 def preferred_weights(pod: PodClass, nodes: NodeTable) -> Ints:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scheduler.classes import PodClass
-from scheduler.placement.rules import Relative, Score
-from scheduler.placement.scene import Scene
-from scheduler.table import Ints, Mask
+from scheduler.framework.context import Scene
+from scheduler.framework.interface import Relative, Score
+from scheduler.state.classes import PodClass
+from scheduler.state.table import Ints, Mask
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from typing import Literal
 
 import numpy as np
 
-from scheduler.classes import PodClass
+from scheduler.framework.context import Scene
+from scheduler.framework.interface import PerNode, Score
 from scheduler.placement.arithmetic import at_least, at_most, magnitude, rounded_down
-from scheduler.placement.rules import PerNode, Score
-from scheduler.placement.scene import Scene
-from scheduler.table import Column, Numbers, Rows
+from scheduler.state.classes import PodClass
+from scheduler.state.table import Column, Numbers, Rows
 
 Strategy = Literal["LeastAllocated", "MostAllocated", "RequestedToCapacityRatio"]
 

@@ -8,11 +8,11 @@ import numpy as np
 from models.labels import HOSTNAME, ZONE
 from models.records import Job, Workload
 from models.specs import Selector, Spread
-from scheduler.classes import PodClass, with_own_labels
+from scheduler.framework.context import Scene
+from scheduler.framework.interface import Relative, Score
 from scheduler.placement.filters.spread import included, with_every_key
-from scheduler.placement.rules import Relative, Score
-from scheduler.placement.scene import Scene
-from scheduler.table import Ints, Mask
+from scheduler.state.classes import PodClass, with_own_labels
+from scheduler.state.table import Ints, Mask
 
 SYSTEM_DEFAULTS = (Spread(HOSTNAME, 3, hard=False), Spread(ZONE, 5, hard=False))
 

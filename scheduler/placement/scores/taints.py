@@ -1,9 +1,9 @@
 """PreferNoSchedule taints."""
 
-from scheduler.classes import PodClass
+from scheduler.framework.context import Scene
+from scheduler.framework.interface import Relative, Score, scaled
 from scheduler.placement.filters.taints import untolerated
-from scheduler.placement.rules import Relative, Score, scaled
-from scheduler.placement.scene import Scene
+from scheduler.state.classes import PodClass
 
 
 class TaintToleration:

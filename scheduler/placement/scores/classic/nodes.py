@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scheduler.classes import PodClass
-from scheduler.placement.rules import PerNode, Relative, Score
-from scheduler.placement.scene import Scene
+from scheduler.framework.context import Scene
+from scheduler.framework.interface import PerNode, Relative, Score
 from scheduler.placement.scores.images import LARGE_IMAGE, SMALL_IMAGE, image_sizes
 from scheduler.placement.scores.node_affinity import preferred_weights
-from scheduler.table import Ints, Mask
+from scheduler.state.classes import PodClass
+from scheduler.state.table import Ints, Mask
 
 
 class NodeAffinity:

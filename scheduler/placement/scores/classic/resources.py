@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from scheduler.classes import PodClass
-from scheduler.placement.rules import PerNode
-from scheduler.placement.scene import Scene
-from scheduler.table import Column, Numbers, Rows
+from scheduler.framework.context import Scene
+from scheduler.framework.interface import PerNode
+from scheduler.state.classes import PodClass
+from scheduler.state.table import Column, Numbers, Rows
 
 
 def _cpu_and_memory(pod: PodClass, scene: Scene) -> Iterator[tuple[Column, float]]:

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from models.labels import BETA_REGION, BETA_ZONE, REGION, ZONE
 from models.records import Deployment, Node, ReplicaSet, ReplicationController
 from models.specs import Selector
-from scheduler.classes import PodClass, Term
-from scheduler.placement.rules import Relative, Score
-from scheduler.placement.scene import Scene
-from scheduler.selectors import matches
-from scheduler.table import Ints, Mask
+from scheduler.framework.context import Scene
+from scheduler.framework.interface import Relative, Score
+from scheduler.state.classes import PodClass, Term
+from scheduler.state.selectors import matches
+from scheduler.state.table import Ints, Mask
 
 _NODE_WEIGHT, _ZONE_WEIGHT = np.float32(1 / 3), np.float32(2 / 3)
 

@@ -1,0 +1,1 @@
+"""Carrying out the ledger's decisions in the cluster."""

@@ -1,0 +1,1 @@
+"""Binding pods, and saying why the others wait."""

@@ -1,0 +1,1 @@
+"""Launching and ending nodes through Karpenter."""

@@ -1,0 +1,249 @@
+"""Has Karpenter launch each planned node, and end each node that the ledger gives up."""
+
+import logging
+import math
+import time
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+
+from bridge.actuators.binding.notices import clipped
+from bridge.actuators.binding.states import condition_of, is_refusal, words_of
+from bridge.actuators.context import Context
+from bridge.actuators.node_claims.index import ClaimIndex, annotations_of, is_tenant
+from bridge.actuators.node_claims.manifest import claim_manifest, why_no_claim
+from bridge.actuators.node_claims.nodes import NodeReports, is_ending, is_initialized
+from bridge.actuators.queue import WorkQueue
+from bridge.kube.client import JSON, MERGE_PATCH, KubeError
+from bridge.kube.kinds import RESOURCES, Object
+from models.errors import printable
+from models.labels import DO_NOT_DISRUPT, HOLD, KEPT, PLANNED_NODE
+from models.manifests.kinds import OUR_VERSION
+from models.records import Node, Packing, Purchase
+
+_CONCURRENCY = 16
+# A claim may come and go between two lists, and a report may be lost with a restored ledger.
+_RECHECK_SECONDS = 30
+_FAULT_PAUSE_SECONDS = 30
+_REASON_BYTES = 253  # the ledger takes no more, and no control character
+_GIVEN_UP = "node.released,node.expired,node.launch_failed"
+_JSON_PATCH = "application/json-patch+json"
+
+_claim_path = RESOURCES["NodeClaim"].path
+log = logging.getLogger("podstow.bridge")
+
+
+class _Items(msgspec.Struct):
+    items: list[dict[str, Any]]
+
+
+def _is_pinned(manifest: Object | None) -> bool:
+    annotations = annotations_of(manifest)
+    return annotations.get(DO_NOT_DISRUPT) == "true" and HOLD not in annotations
+
+
+class Claims:
+    """Works on one claim's name at a time. The ledger knows that name before the claim is made."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._queue = WorkQueue(self._reconcile, _CONCURRENCY)
+        self._index = ClaimIndex(context, self._queue.add)
+        self._nodes = NodeReports(context, self._index)
+        self._unmade: set[str] = set()  # announced by this process, and not yet known to have been created
+        self._complaints: dict[str, str] = {}  # Karpenter's last word on a launch that it keeps trying
+        self._faults: dict[str, tuple[int, float]] = {}  # by NodePool: the revision and time of its last
+        context.ledger.on_relist(self._doubt_the_forgotten)
+        context.ledger.on_relist(self._faults.clear)
+        context.cluster.on_change("NodePool", self._retry_the_unmade)
+
+    async def run(self) -> None:
+        await self._queue.run()
+
+    def _doubt_the_forgotten(self) -> None:
+        while self._nodes.forgotten:
+            self._queue.add(self._nodes.forgotten.pop())
+
+    def _retry_the_unmade(self, _pool: str) -> None:
+        for name in self._unmade:
+            self._queue.add(name)
+
+    async def _reconcile(self, name: str) -> None:
+        await self._context.uplink.in_step()
+        claim, record = self._index.claim(name), self._index.record(name)
+        if record or not claim:
+            self._nodes.forgotten.discard(name)
+        if claim or not record:
+            self._unmade.discard(name)
+        self._nodes.review(name)
+        if record and record.planned:
+            self._queue.add_after(name, _RECHECK_SECONDS)
+            await self._launch(name, record, claim)
+            return
+        self._complaints.pop(name, None)
+        if claim is None or is_ending(claim):
+            return
+        if record is None and KEPT not in annotations_of(claim) and name not in self._nodes.forgotten:
+            await self._settle(name, claim)
+        elif record is None or not self._index.awaits_pods(record.name):
+            await self._lift_hold("NodeClaim", name)
+            await self._lift_hold("Node", self._index.machine(name) or "")
+
+    def _report(self, kind: str, node: Node, **spec: str) -> None:
+        self._context.uplink.report(
+            {"apiVersion": OUR_VERSION, "kind": kind, "metadata": {"name": node.name}, "spec": spec}
+        )
+
+    async def _launch(self, name: str, node: Node, claim: Object | None) -> None:
+        assert node.purchase is not None
+        failure = None
+        if not node.purchase.launch:
+            if claim is None:
+                self._unmade.add(name)
+            self._report("Launch", node, id=name)
+        elif claim is not None:
+            failure = self._why_failed(name, claim)
+        elif name in self._unmade:
+            failure = await self._create(name, node)
+            if failure and not self._may_fail(node.purchase):
+                log.warning("Node %s waits to be launched: %s", node.name, failure)
+                return
+        elif not await self._exists(name):
+            failure = f"NodeClaim {name} is gone{self._complaints.get(name, '')}"
+        if failure:
+            log.warning("Node %s was not launched: %s", node.name, failure)
+            self._report("LaunchFailure", node, reason=clipped(printable(failure), _REASON_BYTES))
+
+    def _may_fail(self, purchase: Purchase) -> bool:
+        """Whether a claim that cannot be made is reported now.
+
+        Each report sets an offering aside, though none is at fault. At full speed a hundred would be,
+        and the node bought once the fault is mended would be of the hundredth cheapest type.
+        """
+        revision, when = self._faults.get(purchase.node_pool, (-1, -math.inf))
+        if purchase.revision > revision:
+            if time.monotonic() < when + _FAULT_PAUSE_SECONDS:
+                return False
+            self._faults[purchase.node_pool] = self._context.ledger.revision, time.monotonic()
+        return True
+
+    def _why_failed(self, name: str, claim: Object) -> str | None:
+        for step in ("Launched", "Registered"):
+            condition = condition_of(claim, step)
+            words = words_of(condition)
+            if condition.get("status") == "False":
+                return f"NodeClaim {name} was not {step.lower()}: {words}"
+            if condition.get("status") != "True":
+                if words and condition.get("reason") != "AwaitingReconciliation":
+                    self._complaints[name] = f", after {words}"
+                break
+            self._complaints.pop(name, None)
+        return f"NodeClaim {name} was deleted{self._complaints.get(name, '')}" if is_ending(claim) else None
+
+    async def _exists(self, name: str) -> bool:
+        """The watch may not have shown it yet."""
+        try:
+            await self._context.kube.request("GET", _claim_path(name))
+        except KubeError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            return False
+        return True
+
+    async def _create(self, name: str, node: Node) -> str | None:
+        """Gives the reason if it cannot be made."""
+        context = self._context
+        assert node.purchase is not None
+        listed = await context.service.read(_Items, "nodes", {"node": node.name})
+        packing = context.ledger.get(Packing, node.purchase.packing)
+        if not listed.items or packing is None:
+            return None  # it has been given up meanwhile
+        pool = context.cluster.get("NodePool", node.purchase.node_pool)
+        if (obstacle := why_no_claim(node.purchase.node_pool, pool)) or pool is None:
+            return obstacle
+        requests = listed.items[0]["requested"]
+        manifest = claim_manifest(context.service.cluster, node, packing.options, requests, pool)
+        try:
+            await context.kube.request("POST", _claim_path(), manifest)
+            log.info("Created NodeClaim %s for node %s (%s)", name, node.name, node.purchase.instance_type)
+        except KubeError as error:
+            if not is_refusal(error):
+                raise
+            if error.status != HTTPStatus.CONFLICT:  # else an earlier try had gone through
+                return f"The API server refused NodeClaim {name}: {error}"
+        self._unmade.discard(name)
+        return None
+
+    async def _settle(self, name: str, claim: Object) -> None:
+        """Deal with a claim that the ledger does not hold. Its absence there proves nothing."""
+        status = claim.get("status", {})
+        machine = self._index.machine(name) or status.get("nodeName")
+        planned = claim["metadata"].get("labels", {}).get(PLANNED_NODE)
+        ending = await self._ending(name, machine) or await self._ending(name, planned)
+        use = await self._use_of(machine, claim) if ending and machine else None
+        await self._context.uplink.in_step()
+        if self._index.record(name) or self._index.claim(name) is not claim:
+            pass  # look again at what is there now
+        elif ending is None:
+            log.warning("NodeClaim %s is left to Karpenter: the ledger has no record of releasing it", name)
+            self._nodes.forgotten.add(name)
+        elif use:
+            log.warning("NodeClaim %s is left to Karpenter despite %s: %s", name, ending, use)
+            await self._change("PATCH", _claim_path(name), {"metadata": {"annotations": {KEPT: "true"}}})
+            return
+        else:
+            only_as_seen = {key: claim["metadata"][key] for key in ("uid", "resourceVersion")}
+            if await self._change("DELETE", _claim_path(name), {"preconditions": only_as_seen}):
+                log.info("Deleted NodeClaim %s after %s", name, ending)
+            return
+        self._queue.add(name)
+
+    async def _ending(self, claim: str, node: str | None) -> str | None:
+        """The type of the event by which the ledger gave up this very claim, as a node of that name."""
+        if node is None:
+            return None
+        events = await self._context.service.read(
+            _Items, "events", {"node": node, "type": _GIVEN_UP, "limit": 1000}
+        )
+        return next((e["type"] for e in events.items if (e["detail"] or {}).get("launch") == claim), None)
+
+    async def _use_of(self, machine: str, claim: Object) -> str | None:
+        """Why the machine must stay. The API server is asked, since the watch may be behind."""
+        reply = await self._context.kube.request(
+            "GET", RESOURCES["Pod"].path(), params={"fieldSelector": f"spec.nodeName={machine}"}
+        )
+        pods = msgspec.json.decode(reply, type=_Items).items
+        if any(map(is_tenant, pods)) or self._index.awaits_pods(machine):
+            return f"node {machine} has pods"
+        node = self._context.cluster.get("Node", machine)
+        # A template pins every node of its pool. Nobody else would end one that never started.
+        if node and _is_pinned(node) and (is_initialized(node) or not _is_pinned(claim)):
+            return f"node {machine} is annotated {DO_NOT_DISRUPT}"
+        return None
+
+    async def _lift_hold(self, kind: str, name: str) -> None:
+        annotations = annotations_of(self._context.cluster.get(kind, name))
+        if HOLD in annotations:
+            # This fails as a whole once the hold is gone, so it never takes a user's later annotation.
+            patch = [
+                {"op": "remove", "path": f"/metadata/annotations/{key.replace('/', '~1')}"}
+                for key in (HOLD, DO_NOT_DISRUPT)
+                if key in annotations
+            ]
+            await self._change("PATCH", RESOURCES[kind].path(name), patch)
+
+    async def _change(self, method: str, path: str, body: Object | list[Object]) -> bool:
+        """False if the object is no longer as we saw it. The watch will then bring it up again."""
+        overtaken = [HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT]
+        content_type = MERGE_PATCH if method == "PATCH" else JSON
+        if isinstance(body, list):
+            content_type = _JSON_PATCH
+            overtaken.append(HTTPStatus.UNPROCESSABLE_ENTITY)
+        try:
+            await self._context.kube.request(method, path, body, content_type=content_type)
+        except KubeError as error:
+            if error.status not in overtaken:
+                raise
+            return False
+        return True

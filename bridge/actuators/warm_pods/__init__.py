@@ -1,0 +1,1 @@
+"""The real pods of pools and sandboxes."""

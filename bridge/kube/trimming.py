@@ -1,0 +1,152 @@
+"""What the bridge keeps of an object, and the part of that which it sends.
+
+The decoder steps over every field that is not listed here, so env values and commands never become objects.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any, TypedDict
+
+import msgspec
+
+from bridge.kube.kinds import RESOURCES, Object
+from models.labels import POOL_NAME
+from models.manifests.metadata import is_ours
+from models.manifests.pod_specs import PodBody, Volume
+
+_MIRROR = "kubernetes.io/config.mirror"
+_DOMAINS = ("karpenter.sh", "opensandbox.io")
+
+
+def _fields(whole: str | Iterable[str] = "", /, **parts: Any) -> Any:
+    """The type of a map of which these fields are kept whole, and those parts by their own types."""
+    names = whole.split() if isinstance(whole, str) else whole
+    make: Any = TypedDict
+    return make("Fields", dict.fromkeys(names, Any) | {k: v | None for k, v in parts.items()}, total=False)
+
+
+def _each(item: Any) -> Any:
+    return list[item]
+
+
+def _read_by(shape: type[PodBody | Volume]) -> list[str]:
+    """With the rules that are not honoured, since each earns a warning."""
+    return [*(field.alias or name for name, field in shape.model_fields.items()), *shape.unhonoured]
+
+
+_METADATA = _fields(
+    "name namespace uid resourceVersion generation creationTimestamp deletionTimestamp labels annotations "
+    "ownerReferences finalizers"
+)
+_CONTAINERS = _each(_fields("name image resources ports restartPolicy"))
+_POD_SPEC = _fields(
+    _read_by(PodBody),
+    containers=_CONTAINERS,
+    initContainers=_CONTAINERS,
+    volumes=_each(_fields(_read_by(Volume), ephemeral=_fields())),
+)
+_CONTAINER_STATUSES = _each(_fields("name allocatedResources resources restartCount"))
+_WORKLOAD_SPEC = _fields(
+    "selector replicas ordinals parallelism completions suspend",
+    template=_fields(metadata=_fields("labels annotations"), spec=_POD_SPEC),
+    volumeClaimTemplates=_each(_fields(metadata=_fields("name"))),
+)
+_WORKLOADS = ("ReplicationController", "DaemonSet", "Deployment", "ReplicaSet", "StatefulSet", "Job")
+_PARTS: dict[str, dict[str, Any]] = {
+    **{kind: {"spec": _WORKLOAD_SPEC} for kind in _WORKLOADS},
+    "Job": {
+        "spec": _WORKLOAD_SPEC,
+        "status": _fields("active succeeded", conditions=_each(_fields("type status"))),
+    },
+    "Pod": {
+        "spec": _POD_SPEC,
+        "status": _fields(
+            "phase conditions nominatedNodeName resize",
+            containerStatuses=_CONTAINER_STATUSES,
+            initContainerStatuses=_CONTAINER_STATUSES,
+        ),
+    },
+    "Node": {
+        "spec": _fields("taints unschedulable providerID"),
+        "status": _fields("allocatable capacity images", conditions=_each(_fields("type status reason"))),
+    },
+    "Namespace": {},
+    "Service": {"spec": _fields("selector")},
+    "PersistentVolume": {"spec": _fields("nodeAffinity")},
+    "PersistentVolumeClaim": {"spec": _fields("volumeName accessModes")},
+    "PriorityClass": dict.fromkeys(("value", "globalDefault", "preemptionPolicy"), Any),
+}
+# Real objects are made from a custom kind's template, and its schema may allow anything.
+_CUSTOM = {"spec": Any, "status": Any}
+
+
+@cache
+def _decoder(kind: str | None) -> Callable[[bytes | msgspec.Raw], Object]:
+    parts = _PARTS.get(kind, _CUSTOM) if kind else {}
+    return msgspec.json.Decoder(_fields(metadata=_METADATA, **parts)).decode
+
+
+def decode(kind: str, raw: bytes | msgspec.Raw) -> Object:
+    try:
+        manifest = _decoder(kind)(raw)
+    except msgspec.ValidationError:
+        manifest = _decoder(None)(raw)  # it is then reported, as an object that lacks its spec
+    manifest["apiVersion"], manifest["kind"] = RESOURCES[kind].api_version, kind
+    _drop_annotations(manifest["metadata"])
+    if not isinstance(spec := manifest.get("spec"), dict):
+        return manifest
+    if kind == "Pod":
+        _drop_volumes(spec)
+    elif kind in _WORKLOADS and (template := spec.get("template")):
+        _drop_annotations(template.get("metadata") or {})
+        _drop_volumes(template.get("spec") or {})
+    elif kind == "BatchSandbox":
+        spec.pop("taskTemplate", None)
+        spec.pop("shardTaskPatches", None)
+        if spec.get("shardPatches"):
+            spec["shardPatches"] = [{}]  # enough for the warning
+    return manifest
+
+
+def _drop_annotations(metadata: Object) -> None:
+    if annotations := metadata.get("annotations"):
+        metadata["annotations"] = {
+            key: value
+            for key, value in annotations.items()
+            if key == _MIRROR or key.partition("/")[0].endswith(_DOMAINS) or is_ours(key)
+        }
+
+
+def _drop_volumes(pod_spec: Object) -> None:
+    """Those of which only a name is left. A token's has a random one, which sets like pods apart."""
+    if volumes := [each for each in pod_spec.pop("volumes", None) or () if len(each) > 1]:
+        pod_spec["volumes"] = volumes
+
+
+def sendable(kind: str, manifest: Object) -> Object:
+    """Without what only the bridge reads, so that a change to that alone, like a heartbeat, is no change."""
+    metadata = dict(manifest["metadata"])
+    for key in ("resourceVersion", "generation", "finalizers"):
+        metadata.pop(key, None)
+    sent = manifest | {"metadata": metadata}
+    if status := sent.pop("status", None):
+        if kind == "Pod":
+            sent["status"] = _pod_status(status, in_pool=POOL_NAME in (metadata.get("labels") or ()))
+        elif kind in ("Node", "Job"):
+            sent["status"] = status if kind == "Job" else status | {"conditions": None}
+    return sent
+
+
+def _pod_status(status: Object, *, in_pool: bool) -> Object:
+    sent = dict(status)
+    if conditions := [
+        {key: each.get(key) for key in ("type", "status", "reason")}
+        for each in sent.pop("conditions", None) or ()
+        if each.get("type") in ("Ready", "PodResizePending") and each.get("status") == "True"
+    ]:
+        sent["conditions"] = conditions
+    if not in_pool:
+        for key in ("containerStatuses", "initContainerStatuses"):
+            if sent.get(key):
+                sent[key] = [each | {"restartCount": None} for each in sent[key]]
+    return sent

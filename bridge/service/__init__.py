@@ -1,0 +1,1 @@
+"""Podstow's own API, as the bridge uses it."""

@@ -1,0 +1,1 @@
+"""What the nodes cost over a period, and whose pods held them."""

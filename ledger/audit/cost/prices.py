@@ -1,0 +1,116 @@
+"""What each node cost an hour, through a period."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any, Generic, TypeVar
+
+import msgspec
+from sqlalchemy import select
+
+from ledger.audit.cost.period import Period
+from ledger.audit.cost.shares import Stint
+from ledger.audit.paging import View
+from models.labels import NODE_POOL
+from models.records import SETTINGS_NAME, Cluster, InstanceType, Node, Purchase
+from models.tables import nodes, objects
+
+Kind = TypeVar("Kind", Cluster, InstanceType)
+# From a node, a catalog and the nodeFee: its instance type, its hourly price, and why it has none.
+Quoter = Callable[[Node, Mapping[str, InstanceType], float], tuple[str | None, float | None, str]]
+
+
+@dataclass(slots=True)
+class NodeLife:
+    """One node's time within the period."""
+
+    stints: list[Stint] = field(default_factory=list)
+    awaited_hours: float = 0.0
+    unpriced_hours: float = 0.0
+    lack: str = ""  # why it last had no price
+
+
+class _Timeline(Generic[Kind]):
+    """What one object was through the period."""
+
+    def __init__(self, kind: type[Kind], period: Period, rows: Iterable[Any]) -> None:
+        self._times: list[float] = [0.0]
+        self._records: list[Kind | None] = [None]
+        for row in rows:
+            self._times += period.span(row)
+            self._records += msgspec.convert(row.rest | {"name": row.name}, kind), None
+
+    def at(self, time: float) -> Kind | None:
+        return self._records[bisect_right(self._times, time) - 1]
+
+    def changes(self, start: float, end: float) -> list[float]:
+        return self._times[bisect_right(self._times, start) : bisect_left(self._times, end)]
+
+
+class _Catalog:
+    """The instance types and the nodeFee as they stood, each read when it is first asked for."""
+
+    def __init__(self, view: View, period: Period) -> None:
+        self._view, self._period = view, period
+        self._timelines: dict[tuple[type, str], Any] = {}
+
+    def timeline(self, kind: type[Kind], name: str) -> _Timeline[Kind]:
+        if (kind, name) not in self._timelines:
+            query = select(objects).where(
+                self._period.overlaps(objects), objects.c.kind == kind.__name__, objects.c.name == name
+            )
+            rows = self._view.connection.execute(query.order_by(objects.c.from_revision))
+            self._timelines[kind, name] = _Timeline(kind, self._period, rows)
+        found: _Timeline[Kind] = self._timelines[kind, name]
+        return found
+
+
+def price_nodes(view: View, period: Period, quote: Quoter) -> dict[str, NodeLife]:
+    """The nodes that pass the view's `node` and `instance_type` filters."""
+    lives: dict[str, NodeLife] = {}
+    catalog = _Catalog(view, period)
+    query = select(nodes).where(period.overlaps(nodes)).order_by(nodes.c.name, nodes.c.from_revision)
+    if view.filters.node is not None:
+        query = query.where(nodes.c.name == view.filters.node)
+    for row in view.connection.execute(query.execution_options(yield_per=1000)):
+        start, end = period.span(row)
+        if start == end:
+            continue
+        node = Node(row.name, row.labels, row.allocatable)
+        purchase = msgspec.convert(row.rest.get("purchase"), Purchase | None)
+        instance_type = purchase.instance_type if purchase else quote(node, {}, 0)[0]
+        if view.filters.instance_type not in (None, instance_type):
+            continue
+        life = lives.setdefault(node.name, NodeLife())
+        if purchase is None:
+            _estimate(life, node, instance_type or "", start, end, catalog, quote)
+        elif purchase.deadline and not purchase.arrived:
+            life.awaited_hours += end - start
+        else:
+            size = node.allocatable, purchase.daemon_requests
+            life.stints.append(Stint(start, end, purchase.price, *size, purchase.node_pool, instance_type))
+    return lives
+
+
+def _estimate(
+    life: NodeLife, node: Node, instance_type: str, start: float, end: float, catalog: _Catalog, quote: Quoter
+) -> None:
+    listings, settings = (
+        catalog.timeline(InstanceType, instance_type),
+        catalog.timeline(Cluster, SETTINGS_NAME),
+    )
+    changes = {start, end, *listings.changes(start, end), *settings.changes(start, end)}
+    for begin, finish in pairwise(sorted(changes)):
+        listed, cluster = listings.at(begin), settings.at(begin)
+        _, price, lack = quote(
+            node, {listed.name: listed} if listed else {}, cluster.node_fee if cluster else 0
+        )
+        if price is None:
+            life.unpriced_hours += finish - begin
+            life.lack = lack
+        else:
+            pool = node.labels.get(NODE_POOL)
+            life.stints.append(
+                Stint(begin, finish, price, node.allocatable, {}, pool, instance_type, estimated=True)
+            )

@@ -1,0 +1,103 @@
+"""The state of the service, for people and for Prometheus. It reads what is present, not the history."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from typing import Any, get_args
+
+from sqlalchemy import Connection
+
+from ledger.db.statements import Statement
+from ledger.queue.heartbeats import live_workers
+from ledger.queue.leases import Queue
+from ledger.store.counters import BOUNDS, OUTCOMES, UNBATCHED
+from models.items import Bucket, ClusterStatus, Distribution, QueueStatus, ServiceStatus
+from models.tables import Moment
+
+_QUEUED = "FROM requests r WHERE r.cluster_id = c.id AND r.status = 'queued'"
+# Each subquery has a partial index that holds only the rows it wants.
+_CLUSTERS = Statement(
+    f"""
+    SELECT c.id, c.name, c.revision, c.pack_at, c.wake_at, p.created_at AS proposed_at, {{now}} AS now,
+        (SELECT count(*) {_QUEUED}) AS queued,
+        (SELECT r.created_at {_QUEUED} ORDER BY r.sequence LIMIT 1) AS queued_at,
+        (SELECT count(*) FROM requests r
+         WHERE r.cluster_id = c.id AND r.status = 'failed' AND r.finished_revision IS NULL) AS unbatched,
+        (SELECT count(*) FROM pods o
+         WHERE o.cluster_id = c.id AND o.node IS NULL AND o.until_revision IS NULL AND o.phase IS NULL
+        ) AS pending,
+        (SELECT sum(n.price) FROM nodes n WHERE n.cluster_id = c.id AND n.until_revision IS NULL) AS cost
+    FROM clusters c LEFT JOIN proposals p ON p.cluster_id = c.id
+    ORDER BY c.name
+    """,
+    **dict.fromkeys(("pack_at", "wake_at", "proposed_at", "now", "queued_at"), Moment()),
+)
+_TALLIES = Statement(
+    "SELECT cluster_id, name, bucket, count AS number, total FROM tallies ORDER BY cluster_id, name, bucket"
+)
+
+
+def read_status(connection: Connection, visible: Collection[str] | None) -> ServiceStatus:
+    """Of the visible clusters, or of all. Call it in a transaction, so that the figures agree."""
+    rows = {row.id: row for row in _CLUSTERS.run(connection) if visible is None or row.name in visible}
+    outcomes: Counter[tuple[int, str]] = Counter()
+    observed = defaultdict(list)
+    for tally in _TALLIES.run(connection):
+        if tally.name == OUTCOMES:
+            outcomes[tally.cluster_id, tally.bucket] = tally.number
+        elif tally.cluster_id in rows:
+            observed[tally.name].append(tally)
+    live = live_workers(connection)
+    return ServiceStatus(
+        queues=[_queue(queue, live.get(queue, 0), rows.values()) for queue in get_args(Queue)],
+        clusters=[
+            ClusterStatus(
+                name=row.name,
+                revision=row.revision,
+                queued=row.queued,
+                done=outcomes[row.id, "done"],
+                failed=outcomes[row.id, "failed"] + outcomes[row.id, UNBATCHED] + row.unbatched,
+                pending_pods=row.pending,
+                hourly_cost=round(row.cost or 0.0, 9),
+            )
+            for row in rows.values()
+        ],
+        batch_requests=_distribution(BOUNDS["batch_requests"], observed["batch_requests"]),
+        decide_seconds=_distribution(BOUNDS["decide_seconds"], observed["decide_seconds"]),
+        pack_seconds=_distribution(BOUNDS["pack_seconds"], observed["pack_seconds"]),
+    )
+
+
+def _queue(queue: Queue, workers: int, clusters: Collection[Any]) -> QueueStatus:
+    due = [
+        (number, (row.now - since).total_seconds()) for row in clusters for number, since in _due(queue, row)
+    ]
+    return QueueStatus(
+        name=queue,
+        workers=workers,
+        backlog=sum(number for number, _ in due),
+        oldest_seconds=max([0.0, *(age for _, age in due)]),
+    )
+
+
+def _due(queue: Queue, cluster: Any) -> list[tuple[int, datetime]]:
+    """Each kind of work that the cluster has for the queue: how much, and since when."""
+    if queue == "pack":
+        work = [] if cluster.proposed_at else [(1, cluster.pack_at)]
+    else:
+        work = [(cluster.queued, cluster.queued_at), (1, cluster.proposed_at), (1, cluster.wake_at)]
+    return [(number, since) for number, since in work if since is not None and since <= cluster.now]
+
+
+def _distribution(bounds: Sequence[float], tallies: Sequence[Any]) -> Distribution:
+    counts: Counter[float] = Counter()
+    for tally in tallies:
+        counts[float(tally.bucket)] += tally.number
+    return Distribution(
+        count=counts.total(),
+        sum=sum(tally.total for tally in tallies),
+        buckets=[
+            Bucket(up_to=bound, count=sum(number for upper, number in counts.items() if upper <= bound))
+            for bound in bounds[:-1]
+        ],
+    )

@@ -1,0 +1,1 @@
+"""Connections, transactions and the schema, alike on PostgreSQL and SQLite."""

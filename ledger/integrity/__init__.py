@@ -1,0 +1,1 @@
+"""The reads with which `verify` and `replay` check the ledger."""

@@ -1,0 +1,1 @@
+"""The work that waits, and who has it in hand."""

@@ -1,0 +1,1 @@
+"""What a commit writes, and how it is read back."""

@@ -1,0 +1,53 @@
+"""Pods whose placement could not be carried out wait a while, and are then placed afresh."""
+
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from models.records import Backoff, BindFailure, Pod, Waiting
+from scheduler.framework.cycle import Ticket, Turn
+from scheduler.state import ClusterState
+
+BIND_FAILED = "BindFailed"  # the reason in such a pod's Waiting
+_LONGEST_SECONDS = 60
+
+
+def fail_bind(turn: Turn, ticket: Ticket, failure: BindFailure) -> None:
+    pod = turn.state.all(Pod).get(failure.name)
+    if pod is None or not _is_about(failure, pod):
+        ticket.warnings.append(f"BindFailure {failure.name}: that placement no longer stands")
+        return
+    failures = pod.backoff.failures + 1 if pod.backoff else 1
+    pause = timedelta(seconds=min(1 << min(failures - 1, 10), _LONGEST_SECONDS))
+    what = f"Binding to {pod.node} failed" if failure.node else "It could not be started"
+    cause = f"{what}: {failure.reason}" if failure.reason else what
+    waiting = replace(
+        pod,
+        node=None,
+        decision=None,
+        ready=False,
+        waiting=Waiting(cause, {BIND_FAILED: 1}),
+        backoff=Backoff(failures, pod.node or "", failure.reason, turn.now + pause),
+    )
+    turn.state.put("pod.bind_failed", waiting, ticket.id, {"cause": cause, "node": pod.node})
+    ticket.pods[pod.name] = None
+
+
+def _is_about(failure: BindFailure, pod: Pod) -> bool:
+    if pod.bound or pod.phase or pod.is_parked or (failure.uid and pod.uid and failure.uid != pod.uid):
+        return False
+    # With no node, it tells of a pod of our making that could not be created.
+    return failure.node == pod.node if failure.node else pod.node is not None or pod.maker is not None
+
+
+def end_backoffs(turn: Turn) -> None:
+    state, timers = turn.state, turn.state.index.backoffs
+    while timers and timers[0][0] <= turn.now:
+        pod = state.all(Pod)[timers[0][1]]
+        assert pod.backoff is not None
+        due = replace(pod, waiting=None, backoff=replace(pod.backoff, until=None))
+        state.put("pod.retrying", due, pod.request)
+
+
+def wake_at(state: ClusterState) -> datetime | None:
+    return state.index.backoffs[0][0] if state.index.backoffs else None

@@ -1,0 +1,189 @@
+"""What one request tells us of the nodes that we bought: arrivals, failures and new DaemonSets."""
+
+from msgspec.structs import replace
+
+from models.labels import BOUGHT, CAPACITY_TYPE, HOSTNAME, INSTANCE_TYPE, PLANNED_NODE, ZONE
+from models.records import InstanceType, Launch, LaunchFailure, Node, NodePool, Packing, Pod, Purchase
+from models.specs import Taint
+from scheduler.controllers.nodes.removal import displace, end_if_empty, forget_node, remove_node, set_aside
+from scheduler.controllers.nodes.revalidation import misfits, unbound_pods
+from scheduler.framework.cycle import Forbidden, Ticket, Turn
+from scheduler.framework.interface import Peers
+from scheduler.packing.market import daemon_charges
+from scheduler.packing.offers import catalog_price
+from scheduler.placement.profiles import Profile
+from scheduler.state.table import NodeTable
+
+# Every new node has these for a while, besides its NodePool's startupTaints.
+_PASSING_TAINTS = (
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unreachable",
+    "node.cloudprovider.kubernetes.io/uninitialized",
+    "karpenter.sh/unregistered",
+)
+
+
+class Arrivals:
+    def __init__(self, turn: Turn, ticket: Ticket) -> None:
+        self._turn = turn
+        self._state = turn.state
+        self._ticket = ticket
+        self._doubted: dict[str, Node] = {}  # nodes whose pods must be checked again, each as it was planned
+        self._residents: set[str] = set()  # pods that a real node had before it took a planned node's place
+
+    def apply(self, node: Node) -> None:
+        """Apply a Node. It makes a planned node real if it has its name, or names it in a label."""
+        nodes = self._state.all(Node)
+        before, named = nodes.get(node.name), nodes.get(node.labels.get(PLANNED_NODE, node.name))
+        if named and named.planned and named is not before:
+            if before and before.purchase:
+                raise Forbidden(
+                    f"Node {node.name}: {PLANNED_NODE}: it was bought already, and cannot be {named.name}"
+                )
+            if not (named.purchase and named.purchase.arrived):
+                before = named
+        if before and before.planned:
+            self._arrive(before, node)
+            return
+        if BOUGHT in node.labels and not (before and before.purchase):
+            # It was given up while this report was on its way, and its machine is about to end.
+            node = replace(node, unschedulable=True)
+        if before is None and PLANNED_NODE in node.labels:
+            self._ticket.warnings.append(
+                f"Skipped the {PLANNED_NODE} label of Node {node.name}: no node of that name is awaited"
+            )
+        self._state.put("node.applied", replace(node, purchase=before and before.purchase), self._ticket.id)
+
+    def launch(self, launch: Launch) -> None:
+        """The first report stands, so that a node is never known as two machines."""
+        node = self._state.all(Node).get(launch.name)
+        if node is None or node.purchase is None or not node.planned:
+            self._ticket.warnings.append(f"Launch {launch.name}: no planned node has that name")
+        elif not node.purchase.launch:
+            purchase = replace(node.purchase, launch=launch.id)
+            self._state.put("node.launching", replace(node, purchase=purchase), self._ticket.id)
+        elif node.purchase.launch != launch.id:
+            self._ticket.warnings.append(f"Launch {launch.name}: it is launched as {node.purchase.launch}")
+
+    def fail(self, failure: LaunchFailure) -> None:
+        node = self._state.all(Node).get(failure.name)
+        if node is None or not node.planned:
+            self._ticket.warnings.append(f"LaunchFailure {failure.name}: no planned node has that name")
+            return
+        set_aside(self._turn, node, failure.reason, self._ticket.id)
+        self._note_pods(node.name)
+        remove_node(self._state, node, "node.launch_failed", self._ticket.id, failure.reason)
+
+    def recharge_daemons(self) -> None:
+        state = self._state
+        bought = [state.all(Node)[name] for name in sorted(set().union(*state.index.packed.values()))]
+        for node, charge in zip(bought, daemon_charges(state, NodeTable(bought, {})), strict=True):
+            assert node.purchase is not None
+            purchase = replace(
+                node.purchase, daemon_requests=charge.daemon_requests, daemon_ports=charge.daemon_ports
+            )
+            if purchase != node.purchase:
+                state.put("node.recharged", replace(node, purchase=purchase), self._ticket.id)
+                if node.planned:
+                    self._doubted.setdefault(node.name, node)
+
+    def recheck(self, profile: Profile) -> None:
+        """Send back the pods that their node no longer holds. Higher priority stays, and then the older."""
+        if not self._doubted:
+            return
+        state = self._state
+        loads, pods = state.index.loads, state.all(Pod)
+        strangers = {
+            node: {
+                state.index.classes[pods[name].spec]
+                for name in loads[node].pods
+                if pods[name].bound or name in self._residents
+            }
+            for node in self._doubted.keys() & loads.keys()
+        }
+
+        def doubt(peers: Peers, node: Node) -> bool:
+            """Only if the node changed the rule's domain, or has pods of its own that the rule limits."""
+            if peers.key == HOSTNAME:
+                return peers.most is not None and not peers.classes.isdisjoint(strangers[node.name])
+            return node.labels.get(peers.key) != self._doubted[node.name].labels.get(peers.key)
+
+        unfit = misfits(state, unbound_pods(state, self._doubted), profile, doubt)
+        for pod, reason in unfit:
+            displace(state, pod, f"node {pod.node} is not as planned: {reason}", self._ticket.id)
+            self._ticket.pods[pod.name] = None
+        # Without this, a type that is smaller than the catalog says would be bought and released without end.
+        for name in sorted({pod.node for pod, _ in unfit if pod.node} - loads.keys()):
+            if (purchase := state.all(Node)[name].purchase) and purchase.arrived:
+                set_aside(
+                    self._turn,
+                    self._doubted[name],
+                    "the node that came held none of its pods",
+                    self._ticket.id,
+                )
+
+    def _note_pods(self, node: str) -> None:
+        if load := self._state.index.loads.get(node):
+            self._ticket.pods.update(dict.fromkeys(sorted(load.pods)))
+
+    def _arrive(self, planned: Node, node: Node) -> None:
+        state, request = self._state, self._ticket.id
+        assert planned.purchase is not None
+        pool = state.all(NodePool).get(planned.purchase.node_pool)
+        lasting = tuple(taint for taint in node.taints if not _passes(taint, pool))
+        # Until its first taints are gone it stays planned, so that pods wait for it and no more is bought.
+        node = replace(node, taints=lasting, planned=len(lasting) < len(node.taints))
+        node = replace(node, purchase=self._real_purchase(planned.purchase, node, planned))
+        if node.name != planned.name:
+            forget_node(state, planned, "node.renamed", request, {"node": node.name})
+            if own := state.index.loads.get(node.name):
+                self._residents |= own.pods
+        state.put(
+            "node.starting" if node.planned else "node.arrived", node, request, {"planned": planned.name}
+        )
+        if node.name != planned.name and (load := state.index.loads.get(planned.name)):
+            for name in sorted(load.pods):
+                state.put("pod.moved", replace(state.all(Pod)[name], node=node.name), request)
+        end_if_empty(state, planned, request)
+        self._doubted[node.name] = self._doubted.pop(planned.name, planned)
+
+    def _real_purchase(self, purchase: Purchase, node: Node, planned: Node) -> Purchase:
+        """With the type, price and DaemonSets of the node that came."""
+        state = self._state
+        (charge,) = daemon_charges(state, NodeTable([node], {}))
+        purchase = replace(
+            purchase,
+            arrived=True,
+            deadline=None,
+            daemon_requests=charge.daemon_requests,
+            daemon_ports=charge.daemon_ports,
+        )
+        labels = planned.labels | node.labels
+        if all(labels.get(key) == planned.labels.get(key) for key in (INSTANCE_TYPE, ZONE, CAPACITY_TYPE)):
+            return purchase
+        name = labels.get(INSTANCE_TYPE, purchase.instance_type)
+        price = catalog_price(state.all(InstanceType).get(name), labels)
+        if price is None:
+            self._ticket.warnings.append(
+                f"Node {node.name}: the catalog has no price for it, so the planned price stands"
+            )
+        price = purchase.price if price is None else round(price + state.settings.node_fee, 9)
+        if (name, price) == (purchase.instance_type, purchase.price):
+            return purchase
+        packing = replace(
+            state.all(Packing)[purchase.packing],
+            name=self._turn.fresh_name("Packing", "packing"),
+            instance_type=name,
+            price=price,
+            options=(name,),
+            option_prices=(price,),
+        )
+        state.put("packing.substituted", packing, self._ticket.id, {"planned": purchase.packing})
+        return replace(purchase, packing=packing.name, instance_type=name, price=price)
+
+
+def _passes(taint: Taint, pool: NodePool | None) -> bool:
+    startup = pool.startup_taints if pool else ()
+    return taint.key in _PASSING_TAINTS or any(
+        (each.key, each.effect) == (taint.key, taint.effect) for each in startup
+    )

@@ -1,0 +1,63 @@
+"""Taking nodes and pods off each other."""
+
+from datetime import timedelta
+
+from msgspec.structs import replace
+
+from models.labels import CAPACITY_TYPE, ZONE
+from models.records import IdleNode, Node, Packing, Pod, SetAside
+from scheduler.controllers.sandboxes.holdings import delete_pods
+from scheduler.framework.cycle import Turn
+from scheduler.state import ClusterState
+from scheduler.state.bridging import is_bridged
+
+SET_ASIDE_FOR = timedelta(minutes=3)
+
+
+def displace(state: ClusterState, pod: Pod, cause: str, request: str | None) -> None:
+    state.put("pod.displaced", replace(pod, node=None, decision=None, ready=False), request, {"cause": cause})
+
+
+def remove_node(
+    state: ClusterState, node: Node, event: str, request: str | None, cause: str | None = None
+) -> None:
+    """Pods that we placed there wait again. Those that came with its name, or are a pool's, are gone."""
+    load = state.index.loads.get(node.name)
+    detail = {"cause": cause, "launch": node.purchase and node.purchase.launch}
+    forget_node(state, node, event, request, {key: text for key, text in detail.items() if text} or None)
+    gone = f"node {node.name} is gone"
+    for name in sorted(load.pods) if load else ():
+        pod = state.all(Pod)[name]
+        if is_bridged(state):
+            # A real pod outlives its Node, and takes room again should that come back.
+            if not pod.bound:
+                displace(state, pod, gone, request)
+            elif pod.pool or pod.maker:
+                delete_pods(state, [name], gone, request)
+        elif pod.bound or pod.pool or state.specs[pod.spec].terminating:
+            state.remove("pod.deleted", pod, request, {"cause": gone})
+        else:
+            displace(state, pod, gone, request)
+    end_if_empty(state, node, request)
+
+
+def forget_node(
+    state: ClusterState, node: Node, event: str, request: str | None, detail: dict[str, str] | None
+) -> None:
+    state.remove(event, node, request, detail)
+    if idle := state.all(IdleNode).get(node.name):
+        state.remove("node.idle_ended", idle, request)
+
+
+def end_if_empty(state: ClusterState, node: Node, request: str | None) -> None:
+    """End the packing that this node was part of, if it was the last."""
+    if node.purchase and not state.index.packed.of(node.purchase.packing):
+        state.remove("packing.ended", state.all(Packing)[node.purchase.packing], request)
+
+
+def set_aside(turn: Turn, node: Node, reason: str, request: str | None) -> None:
+    """Buy no more of a planned node's offering for a while."""
+    assert node.purchase is not None
+    what = node.purchase.instance_type, node.labels.get(ZONE), node.labels.get(CAPACITY_TYPE, "on-demand")
+    name = "/".join(part for part in what if part)
+    turn.state.put("offering.set_aside", SetAside(name, *what, turn.now + SET_ASIDE_FOR, reason), request)

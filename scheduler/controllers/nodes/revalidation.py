@@ -1,0 +1,122 @@
+"""Checking again the pods that have been given a node and do not run on it yet."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from msgspec.structs import replace
+
+from models.labels import HOSTNAME
+from models.records import Node, Pod
+from models.specs import PodSpec
+from scheduler.controllers.nodes.removal import displace
+from scheduler.framework.context import Scene
+from scheduler.framework.cycle import Ticket
+from scheduler.framework.interface import Peers
+from scheduler.framework.priority import priority
+from scheduler.framework.runtime import Judge
+from scheduler.placement.profiles import Profile
+from scheduler.state import ClusterState
+from scheduler.state.classes import PodClass
+from scheduler.state.journal import Entry
+
+# Whether a rule about other pods, which held when the pod was given this node, may have ceased to.
+Doubt = Callable[[Peers, Node], bool]
+
+
+def same_rules(one: PodSpec, other: PodSpec) -> bool:
+    """Whether they differ only in what may change on a running pod, or only ranks nodes."""
+    return one is other or _rules(one) == _rules(other)
+
+
+def _rules(spec: PodSpec) -> PodSpec:
+    return replace(spec, labels={}, images=(), init_images=(), controller="", terminating=False)
+
+
+def unbound_pods(state: ClusterState, nodes: Iterable[str]) -> list[Pod]:
+    loads, pods = state.index.loads, state.all(Pod)
+    return [
+        pod for node in nodes if node in loads for name in loads[node].pods if not (pod := pods[name]).bound
+    ]
+
+
+def misfits(state: ClusterState, pods: list[Pod], profile: Profile, doubt: Doubt) -> list[tuple[Pod, str]]:
+    """Those that their node no longer holds, and why. Higher priority stays, and then the older."""
+    pods = sorted(pods, key=lambda pod: (-priority(state.specs[pod.spec], state), pod.arrival))
+    savepoint = state.savepoint()
+    for pod in pods:
+        state.put("pod.lifted", replace(pod, node=None))
+    judge, found = Judge(Scene(state), profile), []
+    for pod in pods:
+        if reason := _objection(pod, judge, doubt):
+            found.append((pod, reason))
+        else:
+            state.put("pod.placed", pod)
+    state.undo(savepoint)
+    return found
+
+
+def _objection(pod: Pod, judge: Judge, doubt: Doubt) -> str | None:
+    assert pod.node is not None
+    state, row = judge.scene.state, judge.scene.nodes.rows[pod.node]
+    for check in judge.sieve(state.index.classes[pod.spec]).checks:
+        if (not check.peers or doubt(check.peers, state.all(Node)[pod.node])) and not check.allows(row):
+            return check.reason
+    return None
+
+
+class Intrusions:
+    """What a real cluster did behind the back of the pods that wait to be bound."""
+
+    def __init__(self, state: ClusterState, entries: Iterable[Entry]) -> None:
+        self._state = state
+        self._changed: dict[str, Node] = {}  # each as it was
+        self._newcomers: dict[str, set[PodClass]] = {}  # by node: pods that we did not check there
+        for event, before in entries:
+            after = event.record
+            if type(after) is Pod:
+                if after.node is not None and not after.phase and self._is_news(before, after, event.type):
+                    self._newcomers.setdefault(after.node, set()).add(state.index.classes[after.spec])
+            elif type(after) is Node and type(before) is Node and _filtered(before) != _filtered(after):
+                self._changed.setdefault(after.name, before)
+        self._all_newcomers = set[PodClass]().union(*self._newcomers.values())
+
+    def _is_news(self, before: object, after: Pod, event: str) -> bool:
+        if type(before) is not Pod or before.node != after.node or before.phase:
+            return event != "pod.moved"
+        return not same_rules(self._state.specs[before.spec], self._state.specs[after.spec])
+
+    def displace_misfits(self, profile: Profile, ticket: Ticket) -> None:
+        state = self._state
+        if not self._changed and not self._newcomers:
+            return
+        doubted = {
+            *self._changed,
+            *self._newcomers,
+            *(node for each in self._rivals() for node in each.nodes),
+        }
+        if pods := unbound_pods(state, doubted & state.all(Node).keys()):
+            for pod, reason in misfits(state, pods, profile, self._doubts):
+                displace(state, pod, f"node {pod.node} no longer takes it: {reason}", ticket.id)
+                ticket.pods[pod.name] = None
+
+    def _rivals(self) -> Iterator[PodClass]:
+        """The classes that anti-affinity keeps from a newcomer's whole zone, or other such domain."""
+        terms = self._state.index.anti_affinities
+        if any(term.key != HOSTNAME for term, _ in terms.owners):
+            scene = Scene(self._state)
+            for newcomer in self._all_newcomers:
+                for term, _, owners in scene.terms_about(newcomer, terms):
+                    yield from owners if term.key != HOSTNAME else ()
+                for term in newcomer.anti_affinity:
+                    yield from scene.selected(term) if term.key != HOSTNAME else ()
+
+    def _doubts(self, peers: Peers, node: Node) -> bool:
+        if (was := self._changed.get(node.name)) and was.labels.get(peers.key) != node.labels.get(peers.key):
+            return True
+        if peers.key == HOSTNAME:
+            return peers.most is not None and not peers.classes.isdisjoint(self._newcomers.get(node.name, ()))
+        return peers.most == 0 and not peers.classes.isdisjoint(self._all_newcomers)
+
+
+def _filtered(node: Node) -> object:
+    """What the filters read of a node."""
+    return node.labels, node.allocatable, node.taints, node.unschedulable, node.purchase

@@ -1,0 +1,156 @@
+"""Applying and deleting pools, sandboxes and pool pods, so that what was decided stands."""
+
+from msgspec.structs import replace
+
+from models.records import BatchSandbox, Pod, Pool, PoolStatus
+from scheduler.controllers.sandboxes.holdings import (
+    condemned,
+    delete_pods,
+    in_line,
+    inherit,
+    release,
+    remove_sandbox,
+    settled,
+)
+from scheduler.controllers.sandboxes.recycling import has_restarted
+from scheduler.framework.cycle import Forbidden, Ticket, Turn
+from scheduler.state.bridging import is_bridged
+from scheduler.state.sandbox_index import ANY_POOL, Role, namespace_of
+
+# Lets a client create, change and expire a sandbox without touching another of the same name.
+CLAIM_LABEL = "podstow.io/claim"
+
+
+def apply_pool(turn: Turn, ticket: Ticket, pool: Pool) -> None:
+    state = turn.state
+    if not pool.uid and (before := state.all(Pool).get(pool.name)):
+        pool = replace(pool, uid=before.uid)
+    state.put("pool.applied", pool, ticket.id)
+    if pool.recycle == "Restart" and is_bridged(state):
+        ticket.warnings.append(
+            f"Pool {pool.name}: recycleStrategy Restart is not honoured in a real cluster, "
+            "so used pods are deleted and replaced"
+        )
+    ticket.pools[pool.name] = None
+    book = state.sandbox_index.book(pool.name)
+    if book.revisions[None]:
+        # These pods came before their pool did.
+        for name in book.names(*Role):
+            pod = state.all(Pod)[name]
+            if pod.pool_revision is None:
+                state.put("pod.adopted", replace(pod, pool_revision=pool.template.revision), ticket.id)
+
+
+def delete_pool(turn: Turn, ticket: Ticket, pool: Pool) -> None:
+    """Held pods stay with their sandboxes, and are deleted when those give them back."""
+    state = turn.state
+    state.remove("pool.deleted", pool, ticket.id)
+    if status := state.all(PoolStatus).get(pool.name):
+        state.remove("pool.status", status, ticket.id)
+    unheld = state.sandbox_index.book(pool.name).names(*(role for role in Role if role is not Role.HELD))
+    delete_pods(state, unheld, "pool deleted", ticket.id)
+
+
+def apply_sandbox(turn: Turn, ticket: Ticket, sandbox: BatchSandbox) -> None:
+    state = turn.state
+    before = state.all(BatchSandbox).get(sandbox.name)
+    if before and sandbox.uid and sandbox.uid != before.uid and (before.uid or is_bridged(state)):
+        # It may be another user's, so it gets none of its namesake's pods.
+        delete_sandbox(turn, ticket, before)
+        before = None
+    claim = sandbox.labels.get(CLAIM_LABEL)
+    if before is not None and claim is not None and claim != before.labels.get(CLAIM_LABEL):
+        raise Forbidden(f"BatchSandbox {sandbox.name} already exists, without this {CLAIM_LABEL} label.")
+    pool = _pool_of(sandbox, before)
+    if before is None:
+        (arrival,) = state.take("arrivals")
+        sandbox = replace(sandbox, created=sandbox.created or turn.now, arrival=arrival, pool=pool)
+    else:
+        sandbox = replace(
+            sandbox,
+            created=sandbox.created or before.created,
+            uid=sandbox.uid or before.uid,
+            arrival=before.arrival,
+            request=before.request,
+            pool=pool,
+            pods=before.pods,
+            released=before.released,
+            released_slots=before.released_slots,
+            waiting=before.waiting,
+            turn=before.turn,
+        )
+    if before is None or not before.missing or before.pool != pool:
+        sandbox = in_line(state, sandbox)
+    if sandbox != before:
+        sandbox = settled(replace(sandbox, request=ticket.id))
+        state.put("sandbox.applied", sandbox, ticket.id)
+    if sandbox.inherited and not sandbox.pods and not sandbox.released:
+        if refused := inherit(state, sandbox):
+            ticket.warnings.append(
+                f"BatchSandbox {sandbox.name}: its alloc-status annotation lists {', '.join(refused)}, "
+                "which its pool does not have free on a node"
+            )
+        sandbox = state.all(BatchSandbox)[sandbox.name]
+    asked = _asked_back(ticket, sandbox, before)
+    if asked or len(sandbox.pods) + len(sandbox.released) > sandbox.replicas:
+        release(state, sandbox, asked, ticket.id)
+    if sandbox.pool_ref:
+        own_pods = sorted(state.sandbox_index.own_pods.get(sandbox.name, ()))
+        delete_pods(state, own_pods, "sandbox moved to a pool", ticket.id)
+    if sandbox.expire_time is not None and sandbox.expire_time <= turn.now:
+        ticket.warnings.append(f"BatchSandbox {sandbox.name}: spec.expireTime has passed, so it is deleted")
+    ticket.sandboxes[sandbox.name] = None
+
+
+def _pool_of(sandbox: BatchSandbox, before: BatchSandbox | None) -> str | None:
+    named = None
+    if sandbox.pool_ref not in ("", ANY_POOL):
+        named = f"{namespace_of(sandbox.name)}/{sandbox.pool_ref}"
+    if before is None:
+        return named
+    if sandbox.pool_ref == before.pool_ref:
+        return before.pool
+    if not before.pods and not before.released:
+        return named
+    # Writing the chosen pool in place of "*", or the reverse, moves nothing.
+    if before.pool is not None and (sandbox.pool_ref == ANY_POOL or named == before.pool):
+        return before.pool
+    raise Forbidden(
+        f'BatchSandbox {sandbox.name}: spec.poolRef cannot change from "{before.pool_ref}" to '
+        f'"{sandbox.pool_ref}" once it has received pods. Delete the sandbox and apply it again.'
+    )
+
+
+def _asked_back(ticket: Ticket, sandbox: BatchSandbox, before: BatchSandbox | None) -> set[str]:
+    """The held pods that it gives back now. Only a pod's holder can release it."""
+    # A wish that was granted does not count twice, should the recycled pod return to this sandbox.
+    granted = set(before.release).intersection(before.released) if before else set()
+    asked = set(sandbox.release) - granted
+    if foreign := sorted(asked.difference(sandbox.pods, sandbox.released)):
+        ticket.warnings.append(
+            f"BatchSandbox {sandbox.name}: cannot release {', '.join(foreign)}, which it does not hold"
+        )
+    return asked.intersection(sandbox.pods)
+
+
+def delete_sandbox(turn: Turn, ticket: Ticket, sandbox: BatchSandbox) -> None:
+    remove_sandbox(turn.state, "sandbox.deleted", sandbox, ticket.id)
+
+
+def admit_pod(turn: Turn, pod: Pod, before: Pod | None) -> Pod:
+    if before and before.condemned:
+        pod = condemned(turn.state, pod, before.condemned)
+    if pod.pool is None:
+        # A used pod is still used, should it get its pool label back.
+        return replace(pod, recycling=before.recycling) if before and before.recycling else pod
+    created, revision, recycling = pod.created, pod.pool_revision, None
+    if before is not None:
+        created = created or before.created
+        if before.recycling and not has_restarted(pod, before.recycling):
+            recycling = before.recycling
+        if before.maker is not None and before.pool == pod.pool:
+            revision = revision or before.pool_revision
+    if revision is None and (pool := turn.state.all(Pool).get(pod.pool)):
+        revision = pool.template.revision
+    cause = before.cause if before else None
+    return replace(pod, created=created or turn.now, pool_revision=revision, recycling=recycling, cause=cause)

@@ -1,0 +1,87 @@
+"""New pods for pools and sandboxes, and the requests that they are made for."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+from msgspec.structs import replace
+
+from models.labels import POOL_NAME, POOL_REVISION
+from models.records import BatchSandbox, Claim, Pod, Pool, Template
+from models.specs import PodSpec
+from scheduler.controllers.sandboxes.causes import MOST_NAMED, Causes
+from scheduler.framework.cycle import Ticket, Turn
+
+
+def spec_for(maker: Pool | BatchSandbox, template: Template) -> PodSpec:
+    namespace, _, name = maker.name.partition("/")
+    labels = template.spec.labels
+    if isinstance(maker, Pool):
+        labels = labels | {POOL_NAME: name, POOL_REVISION: template.revision}
+    return replace(template.spec, namespace=namespace, labels=labels, controller=f"{maker.kind}/{name}")
+
+
+class PodMaker:
+    def __init__(self, turn: Turn) -> None:
+        self._turn = turn
+        self.causes = Causes(turn.state)
+
+    @cached_property
+    def _new_tickets(self) -> defaultdict[tuple[type, str], list[Ticket]]:
+        tickets: defaultdict[tuple[type, str], list[Ticket]] = defaultdict(list)
+        for ticket in self._turn.tickets.values():
+            if ticket.revision == self._turn.revision:
+                for name in ticket.pools:
+                    tickets[Pool, name].append(ticket)
+                for name in ticket.sandboxes:
+                    tickets[BatchSandbox, name].append(ticket)
+        return tickets
+
+    def _tickets(self, kind: type, name: str) -> list[Ticket]:
+        """The unanswered requests that applied this pool or sandbox, oldest first."""
+        index = self._turn.state.sandbox_index
+        earlier = (index.open_for_pool if kind is Pool else index.open_for_sandbox).of(name)
+        return self._turn.reopen(earlier) + self._new_tickets.get((kind, name), [])
+
+    def for_pool(self, pool: Pool, count: int) -> None:
+        """A refill of the buffer, with no sandbox short and the pool not applied, is for no request."""
+        state = self._turn.state
+        sandboxes, book = state.all(BatchSandbox), state.sandbox_index.book(pool.name)
+        tickets = {ticket.id: ticket for ticket in self._tickets(Pool, pool.name)}
+        request, detail = next(reversed(tickets), None), None
+        if claims := [name for _, name in islice(book.needy, MOST_NAMED)]:
+            request = sandboxes[claims[0]].request
+            detail = {"pool": pool.name, "claims": claims, "claim_count": len(book.needy)}
+            applied = {name for kind, name in self._new_tickets if kind is BatchSandbox}
+            for name in sorted(applied.union(state.sandbox_index.open_for_sandbox)):
+                sandbox = sandboxes.get(name)
+                if sandbox and sandbox.pool == pool.name and sandbox.missing:
+                    tickets.update((ticket.id, ticket) for ticket in self._tickets(BatchSandbox, name))
+        model = replace(
+            self._model(pool, pool.template, request), pool=pool.name, pool_revision=pool.template.revision
+        )
+        self._make(model, self.causes.of_growth(pool.name, count), tickets.values(), detail)
+
+    def for_sandbox(self, sandbox: BatchSandbox, template: Template, count: int) -> None:
+        model = replace(self._model(sandbox, template, sandbox.request), pool_revision=template.revision)
+        self._make(model, [None] * count, self._tickets(BatchSandbox, sandbox.name), None)
+
+    def _model(self, maker: Pool | BatchSandbox, template: Template, request: str | None) -> Pod:
+        spec = self._turn.state.add_spec(spec_for(maker, template))
+        return Pod(
+            maker.name, spec, created=self._turn.now, request=request, maker=f"{maker.kind}/{maker.name}"
+        )
+
+    def _make(
+        self, model: Pod, causes: list[Claim | None], tickets: Iterable[Ticket], detail: dict[str, Any] | None
+    ) -> None:
+        """One pod for each cause."""
+        state = self._turn.state
+        names = dict.fromkeys(self._turn.fresh_names("Pod", model.name, len(causes)))
+        for name, arrival, cause in zip(names, state.take("arrivals", len(causes)), causes, strict=True):
+            pod = replace(model, name=name, arrival=arrival, cause=cause)
+            state.put("pod.created", pod, model.request, detail)
+        for ticket in tickets:
+            ticket.pods.update(names)

@@ -1,0 +1,45 @@
+"""What a request's result says of its sandboxes."""
+
+from collections.abc import Iterator
+
+from models.records import BatchSandbox
+from models.results import Allocation, Unschedulable
+from scheduler.framework.cycle import Ticket
+from scheduler.state import ClusterState
+from scheduler.state.sandbox_index import ANY_POOL
+
+
+def _sandboxes(state: ClusterState, ticket: Ticket) -> Iterator[BatchSandbox]:
+    sandboxes = state.all(BatchSandbox)
+    return (sandboxes[name] for name in ticket.sandboxes if name in sandboxes)
+
+
+def awaits_packer(state: ClusterState, ticket: Ticket) -> bool:
+    return any(sandbox.waiting and sandbox.waiting.packing for sandbox in _sandboxes(state, ticket))
+
+
+def report(state: ClusterState, ticket: Ticket) -> tuple[list[Allocation], list[Unschedulable]]:
+    allocations: list[Allocation] = []
+    unschedulable: list[Unschedulable] = []
+    for sandbox in _sandboxes(state, ticket):
+        waiting = sandbox.waiting
+        if waiting and sandbox.pool is None and sandbox.pool_ref == ANY_POOL:
+            unschedulable.append(
+                Unschedulable(
+                    kind=sandbox.kind,
+                    name=sandbox.name,
+                    message=waiting.message,
+                    reasons=dict(waiting.reasons),
+                )
+            )
+        else:
+            allocations.append(
+                Allocation(
+                    sandbox=sandbox.name,
+                    pool=sandbox.pool,
+                    pods=list(sandbox.pods),
+                    missing=sandbox.missing,
+                    message=waiting.message if waiting else None,
+                )
+            )
+    return allocations, unschedulable

@@ -1,0 +1,196 @@
+"""Brings the pools and sandboxes that a batch touched to where they should be."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from models.records import BatchSandbox, Cluster, Pod, Pool, Recycling
+from scheduler.controllers.sandboxes.choice import CAPACITY_EXHAUSTED, Candidate, choose_pool
+from scheduler.controllers.sandboxes.holdings import in_line, lose, remove_sandbox, settled, tell
+from scheduler.controllers.sandboxes.making import PodMaker
+from scheduler.controllers.sandboxes.pools import PoolPass, tend_missing_pool
+from scheduler.controllers.sandboxes.recycling import end_restarts
+from scheduler.controllers.sandboxes.standalone import tend_standalone
+from scheduler.framework.cycle import Turn
+from scheduler.state import ClusterState
+from scheduler.state.journal import Reader
+from scheduler.state.sandbox_index import ANY_POOL, age, namespace_of, owner_of
+
+# Losses after which the same pod is still there, with whatever its sandbox left in it.
+_SURVIVED = ("terminating", "left its pool", "lost its node")
+
+
+def wake_at(state: ClusterState) -> datetime | None:
+    """When the next sandbox expires or the next restart is overdue."""
+    index = state.sandbox_index
+    return min((times[0][0] for times in (index.expiries, index.restart_deadlines) if times), default=None)
+
+
+@dataclass
+class _Agenda:
+    """What the changes since the last step call for."""
+
+    pools: set[str] = field(default_factory=set)
+    standalone: set[str] = field(default_factory=set)
+    choosing: set[str] = field(default_factory=set)
+    roomier: set[str] = field(default_factory=set)  # namespaces where some pool has more room than before
+    losses: defaultdict[str, dict[str, str]] = field(default_factory=lambda: defaultdict(dict))
+
+
+class Reconciler:
+    def __init__(self, turn: Turn, *, timers: bool = True) -> None:
+        self._turn = turn
+        self._timers = timers
+        self._state = turn.state
+        self._index = turn.state.sandbox_index
+        self._reader = Reader(turn.state.journal)
+        self._maker = PodMaker(turn)
+        self._agenda = _Agenda()
+
+    def step(self) -> None:
+        """Call it again, with placement in between, until it adds nothing to the journal."""
+        state, sandboxes = self._state, self._state.all(BatchSandbox)
+        self.record_losses()
+        if self._timers:
+            self._expire()
+            end_restarts(self._turn)
+        self._read_journal()
+        self._choose_pools()
+        agenda, self._agenda = self._agenda, _Agenda()
+        for name in sorted(agenda.pools):
+            if pool := state.all(Pool).get(name):
+                PoolPass(self._turn, pool, self._maker).run()
+            else:
+                tend_missing_pool(state, name)
+        for sandbox in sorted((sandboxes[name] for name in agenda.standalone if name in sandboxes), key=age):
+            if not sandbox.pool_ref:
+                tend_standalone(state, sandbox, self._maker)
+
+    def _read_journal(self) -> None:
+        settings_changed = False
+        changed_namespaces = set()
+        for event, before in self._reader.unread():
+            after = event.record
+            record = after or before
+            if isinstance(record, Pod):
+                self._note_pod(
+                    before if isinstance(before, Pod) else None, after if isinstance(after, Pod) else None
+                )
+            elif isinstance(record, BatchSandbox) and event.type != "sandbox.waiting":
+                self._note_sandbox(record)
+                if event.type == "sandbox.allocated" and event.detail and record.name in self._agenda.losses:
+                    # What befell a pod of the same name before this sandbox received it is not its loss.
+                    for pod in event.detail["pods"]:
+                        self._agenda.losses[record.name].pop(pod, None)
+                if isinstance(before, BatchSandbox) and before.pool is not None:
+                    self._agenda.pools.add(before.pool)
+                    if _demand(after, before.pool) < _demand(before, before.pool):
+                        self._agenda.roomier.add(namespace_of(before.name))
+            elif isinstance(record, Pool):
+                self._agenda.pools.add(record.name)
+                changed_namespaces.add(namespace_of(record.name))
+            elif isinstance(record, Cluster):
+                settings_changed = True
+        if settings_changed:
+            self._agenda.pools.update(self._state.all(Pool))
+            self._agenda.standalone.update(self._index.own_pods)
+            changed_namespaces.update(self._index.choosing)
+        for namespace in changed_namespaces:
+            self._agenda.choosing.update(self._index.choosing.get(namespace, ()))
+
+    def _note_sandbox(self, sandbox: BatchSandbox) -> None:
+        if sandbox.pool is not None:
+            self._agenda.pools.add(sandbox.pool)
+        elif sandbox.pool_ref == ANY_POOL:
+            self._agenda.choosing.add(sandbox.name)
+        else:
+            self._agenda.standalone.add(sandbox.name)
+
+    def _note_pod(self, before: Pod | None, after: Pod | None) -> None:
+        for pod in (before, after):
+            if pod is None or (pod.pool is None and pod.maker is None):
+                continue
+            if pod.pool is not None:
+                self._agenda.pools.add(pod.pool)
+            elif owner := owner_of(pod):
+                self._agenda.standalone.add(owner)
+        if before is None:
+            return
+        if before.recycling:
+            self._agenda.roomier.add(namespace_of(before.name))
+        if (holder := self._index.holder(before.name)) and (cause := self._loss(before, after)):
+            self._agenda.losses[holder].setdefault(before.name, cause)
+
+    def _loss(self, before: Pod, after: Pod | None) -> str | None:
+        """How this change takes a held pod from its sandbox, if it does."""
+        if after is None:
+            return "deleted"
+        if after.phase:
+            return "finished"
+        if self._state.specs[after.spec].terminating:
+            return "terminating"
+        if after.pool != before.pool:
+            return "left its pool"
+        return "lost its node" if after.node is None and before.node is not None else None
+
+    def record_losses(self) -> None:
+        """Take the pods that they have lost off the sandboxes' lists. Nothing before this may be undone."""
+        state = self._state
+        self._read_journal()
+        for name, causes in sorted(self._agenda.losses.items()):
+            if not causes:
+                continue
+            sandbox = state.all(BatchSandbox)[name]
+            lose(state, sandbox, dict(sorted(causes.items())))
+            for pod_name, cause in sorted(causes.items()):
+                pod = state.all(Pod).get(pod_name)
+                if pod and (pod.pool or sandbox.pool) and cause in _SURVIVED:
+                    # Marked rather than deleted, since a terminating pod still takes room on its node.
+                    state.put("pod.released", replace(pod, recycling=Recycling()), detail={"sandbox": name})
+        self._agenda.losses.clear()
+
+    def _expire(self) -> None:
+        expiries = self._index.expiries
+        while expiries and expiries[0][0] <= self._turn.now:
+            remove_sandbox(
+                self._state, "sandbox.expired", self._state.all(BatchSandbox)[expiries[0][1]], None
+            )
+
+    def _choose_pools(self) -> None:
+        state, agenda, sandboxes = self._state, self._agenda, self._state.all(BatchSandbox)
+        hopeful = {
+            name
+            for namespace in agenda.roomier
+            for name in self._index.choosing.get(namespace, ())
+            if (waiting := sandboxes[name].waiting) and CAPACITY_EXHAUSTED in waiting.reasons
+        }
+        for sandbox in sorted((sandboxes[n] for n in agenda.choosing | hopeful if n in sandboxes), key=age):
+            if sandbox.pool is not None or sandbox.pool_ref != ANY_POOL:
+                continue
+            choice = choose_pool(sandbox, pool_candidates(state, sandbox), state.settings.pool_profile)
+            if (pool := choice.pool) is not None:
+                detail = {"pool": pool, "scores": choice.scores, "rejected": choice.rejected}
+                assigned = in_line(state, settled(replace(sandbox, pool=pool)))
+                state.put("sandbox.assigned", assigned, sandbox.request, detail)
+                agenda.pools.add(pool)
+            elif sandbox.name in agenda.choosing:
+                # A retry that fails again is not recorded, or each release would rewrite all that wait.
+                tell(state, sandbox, choice.refusal())
+
+
+def pool_candidates(state: ClusterState, sandbox: BatchSandbox) -> list[Candidate]:
+    """Pods that a pool owes count as allocated, or a burst of claims would all pick the same pool."""
+    index, candidates = state.sandbox_index, []
+    for name in sorted(index.pools.get(namespace_of(sandbox.name), ())):
+        book = index.book(name)
+        promised = book.held + book.wanted
+        candidates.append(Candidate(state.all(Pool)[name], max(book.total, promised), promised))
+    return candidates
+
+
+def _demand(sandbox: object, pool: str) -> int:
+    if isinstance(sandbox, BatchSandbox) and sandbox.pool == pool:
+        return len(sandbox.pods) + sandbox.missing
+    return 0

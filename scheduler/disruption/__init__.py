@@ -1,0 +1,1 @@
+"""Which running pods should give way or move."""

@@ -1,0 +1,137 @@
+"""The request that asks for a dump's pods afresh, with what the dump leaves unsaid filled in."""
+
+from collections.abc import Iterator, Set
+
+from msgspec.structs import replace
+
+from models.batches import Changes
+from models.labels import ARCH, CAPACITY_TYPE, REGION, ZONE
+from models.records import (
+    BatchSandbox,
+    BindFailure,
+    Bridge,
+    Cluster,
+    InstanceType,
+    Launch,
+    LaunchFailure,
+    Node,
+    NodePool,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    Pod,
+    Pool,
+    Record,
+)
+from models.specs import PodSpec, Requirement, Selector, digest
+from scheduler.disruption.repack.dump import Dump
+from scheduler.disruption.repack.prices import usual_labels
+
+_REWRITTEN = Node | Pod | Cluster | NodePool | PersistentVolume
+_IGNORED = Pool | BatchSandbox | Launch | LaunchFailure | BindFailure | Bridge
+
+
+class Scenario:
+    def __init__(self, dump: Dump) -> None:
+        self._dump = dump
+        self._labels = {name: usual_labels(node) for name, node in dump.nodes.items()}
+        self._specs = dict(dump.specs)
+        types = dump.all(InstanceType).values()
+        self._offerings = [offering for each in types for offering in each.offerings]
+        # With no NodePool to allow it, a saving may not come from a change of processor or a move to spot.
+        poolless = not dump.all(NodePool)
+        machines = [*(each.labels for each in types), *self._labels.values()]
+        self._arches = {labels[ARCH] for labels in machines if poolless and ARCH in labels}
+        self._bars_spot = poolless and any(each.capacity_type == "spot" for each in self._offerings)
+        volumes = dump.all(PersistentVolume)
+        self._known_claims = {
+            name for name, claim in dump.all(PersistentVolumeClaim).items() if claim.volume in volumes
+        }
+        self._lifted_specs: dict[tuple[str, Selector], str] = {}
+        self._setting: list[Record] = [
+            replace(dump.settings, readiness="Assumed", expand_workloads=False),
+            *(each for each in dump.changes.apply if not isinstance(each, _REWRITTEN | _IGNORED)),
+            *dump.implied_daemons,
+            *self._pools(),
+            *self._volumes(),
+        ]
+
+    def changes(self, kept: Set[str], closed: Set[str]) -> Changes:
+        """Kept nodes hold their pods, and take more unless they are closed. All other pods are pending."""
+        dump = self._dump
+        nodes = [
+            replace(
+                node,
+                labels=self._labels[name],
+                allocatable=node.allocatable | {"pods": 0} if name in closed else node.allocatable,
+            )
+            for name, node in dump.nodes.items()
+            if name in kept
+        ]
+        pods = [
+            pod if node in kept else self._lifted(pod, node)
+            for pod, node in dump.running
+            if node in kept or pod.name not in dump.agent_pods
+        ]
+        if kept:
+            # Pods are placed in this order, and a small one would take the room that spares a large node.
+            pods.sort(key=self._size, reverse=True)
+        return Changes((*self._setting, *nodes, *pods), warnings=dump.changes.warnings, specs=self._specs)
+
+    def _size(self, pod: Pod) -> tuple[int, int]:
+        requests = self._specs[pod.spec].requests
+        return requests.get("cpu", 0), requests.get("memory", 0)
+
+    def _lifted(self, pod: Pod, node: str) -> Pod:
+        spec = self._specs[pod.spec]
+        key = pod.spec, tuple(self._unstated_rules(spec, node))
+        if key not in self._lifted_specs:
+            spec = replace(spec, node_selector=spec.node_selector + key[1], terminating=False)
+            self._lifted_specs[key] = digest(spec)
+            self._specs[self._lifted_specs[key]] = spec
+        return Pod(pod.name, self._lifted_specs[key])
+
+    def _unstated_rules(self, spec: PodSpec, node: str) -> Iterator[Requirement]:
+        labels = self._labels[node]
+        if ARCH in labels and (others := self._arches - {labels[ARCH]}):
+            yield Requirement(ARCH, "NotIn", tuple(sorted(others)))
+        if self._bars_spot and labels[CAPACITY_TYPE] != "spot":
+            yield Requirement(CAPACITY_TYPE, "NotIn", ("spot",))
+        # Most disks cannot leave their zone.
+        if ZONE in labels and any(
+            f"{spec.namespace}/{each}" not in self._known_claims for each in spec.claims
+        ):
+            yield Requirement(ZONE, "In", (labels[ZONE],))
+
+    def _values(self, key: str) -> tuple[str, ...]:
+        return tuple(sorted({labels[key] for labels in self._labels.values() if key in labels}))
+
+    def _pools(self) -> Iterator[NodePool]:
+        """A pool that names no zone or region buys where the cluster is."""
+        zones, regions = self._values(ZONE), self._values(REGION)
+        offered = any(each.zone is None or each.zone in zones for each in self._offerings)
+        for pool in self._dump.all(NodePool).values() or [NodePool("default")]:
+            named = {*pool.labels, *(each.key for each in pool.requirements if each.operator == "In")}
+            if zones and offered and ZONE not in named:
+                pool = replace(pool, requirements=(*pool.requirements, Requirement(ZONE, "In", zones)))
+            if len(regions) == 1 and REGION not in named:
+                pool = replace(pool, labels=pool.labels | {REGION: regions[0]})
+            yield pool
+
+    def _volumes(self) -> Iterator[PersistentVolume]:
+        """A storage driver has its own label for the zone, which a node gets only once it runs."""
+        found = [
+            (key, value == labels.get(ZONE))
+            for labels in self._labels.values()
+            for key, value in labels.items()
+            if key.endswith("/zone")
+        ]
+        aliases = {key for key, _ in found} - {key for key, agrees in found if not agrees}
+
+        def renamed(rules: Selector) -> Selector:
+            return tuple(replace(each, key=ZONE) if each.key in aliases else each for each in rules)
+
+        for volume in self._dump.all(PersistentVolume).values():
+            terms = volume.node_terms and tuple(
+                replace(t, labels=renamed(t.labels)) for t in volume.node_terms
+            )
+            yield replace(volume, node_terms=terms)

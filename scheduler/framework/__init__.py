@@ -1,0 +1,1 @@
+"""What a filter and a scorer are, and how they are run."""

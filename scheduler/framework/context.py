@@ -1,0 +1,133 @@
+"""What a rule may look at."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from models.records import Namespace, Service
+from models.specs import Selector
+from scheduler.state import ClusterState
+from scheduler.state.classes import PodClass, Term
+from scheduler.state.index import TermIndex
+from scheduler.state.selectors import matches
+from scheduler.state.table import Ints, NodeTable
+
+Classes = frozenset[PodClass]
+
+_NAMESPACE_NAME = "kubernetes.io/metadata.name"
+_MOST_TALLIES = 256
+
+
+class Tally:
+    """How many pods of some classes each node holds. It catches up with the moves when it is read."""
+
+    def __init__(self, nodes: NodeTable, classes: Classes) -> None:
+        self._nodes = nodes
+        self._classes = classes
+        self._counts: Ints | None = None
+        self._seen = 0
+
+    def counts(self) -> Ints:
+        moves = self._nodes.moves
+        if self._counts is None:
+            self._counts = np.zeros(self._nodes.size, np.int64)
+            rows = self._nodes.rows
+            for pod_class in self._classes:
+                for node, count in pod_class.nodes.items():
+                    if node in rows:
+                        self._counts[rows[node]] += count
+        else:
+            for row, pod_class, count in moves[self._seen :]:
+                if pod_class in self._classes:
+                    self._counts[row] += count
+        self._seen = len(moves)
+        return self._counts
+
+    def in_domain(self, key: str) -> Ints:
+        """For each node, the count in its whole domain; 0 for a node without the label."""
+        domains = self._nodes.domains(key)
+        if len(domains.numbers) == self._nodes.size:
+            return self.counts()
+        totals = domains.totals(self.counts())
+        totals[0] = 0
+        return totals[domains.codes]
+
+
+class Scene:
+    """A cluster during one round of placement: pods land, but no node, class or other object changes."""
+
+    def __init__(self, state: ClusterState, nodes: NodeTable | None = None) -> None:
+        self.state = state
+        self.nodes = table = nodes or state.table
+        table.tighten()
+        self.batch: Mapping[PodClass, int] = {}  # how many pods of each class are about to have their turn
+        self.notes: dict[str, Any] = {}  # for a rule to keep, under its own name, what it works out once
+        self._selected: dict[tuple[Term, bool], Classes] = {}
+
+        @lru_cache(_MOST_TALLIES)
+        def tally(classes: Classes) -> Tally:
+            return Tally(table, classes)
+
+        self.tally = tally
+
+    def selects(self, term: Term, pod: PodClass) -> bool:
+        return self._covers(term, pod.spec.namespace) and matches(term.selector, pod.spec.labels)
+
+    def selected(self, term: Term, *, terminating: bool = True) -> Classes:
+        if (term, terminating) not in self._selected:
+            self._selected[term, terminating] = frozenset(
+                pod
+                for pod in self._candidates(term)
+                if self.selects(term, pod) and (terminating or not pod.spec.terminating)
+            )
+        return self._selected[term, terminating]
+
+    def siblings(self, pod: PodClass, selector: Selector | None) -> Classes:
+        """The classes that a spreading rule counts: in the pod's namespace, and not being deleted."""
+        return self.selected(Term("", selector or None, (pod.spec.namespace,)), terminating=False)
+
+    def members(self, group: str) -> Classes:
+        return frozenset(self.state.index.by_group.of(group))
+
+    def terms_about(self, pod: PodClass, index: TermIndex) -> Iterator[tuple[Term, int, Classes]]:
+        """The terms that select this pod, with their weights and the classes that state them."""
+        for term, weight in index.selectors.candidates(pod.spec.labels) if index.selectors else ():
+            # A class outlives its last pod until the next commit, and must make no difference meanwhile.
+            if self.selects(term, pod) and (
+                owners := frozenset(each for each in index.owners[term, weight] if each.pods)
+            ):
+                yield term, weight, owners
+
+    def services(self, pod: PodClass) -> list[Selector]:
+        """The selectors of the pod's services, in the order of their names."""
+        if not self.state.index.services:
+            return []
+        services, prefix = self.state.all(Service), f"{pod.spec.namespace}/"
+        names = sorted(self.state.index.services.candidates(pod.spec.labels))
+        selectors = (services[name].selector for name in names if name.startswith(prefix))
+        return [selector for selector in selectors if selector and matches(selector, pod.spec.labels)]
+
+    def _covers(self, term: Term, namespace: str) -> bool:
+        if namespace in term.namespaces or term.namespace_selector is None:
+            return namespace in term.namespaces
+        record = self.state.all(Namespace).get(namespace)
+        return matches(
+            term.namespace_selector, (record.labels if record else {}) | {_NAMESPACE_NAME: namespace}
+        )
+
+    def _candidates(self, term: Term) -> list[PodClass]:
+        if term.selector is None:
+            return []
+        index = self.state.index
+        choices = [
+            [index.by_label.of((each.key, value)) for value in each.values]
+            for each in term.selector
+            if each.operator == "In"
+        ]
+        if term.namespace_selector is None:
+            choices.append([index.by_namespace.of(namespace) for namespace in term.namespaces])
+        if not choices:
+            return list(index.classes.values())
+        return [pod for found in min(choices, key=lambda sets: sum(map(len, sets))) for pod in found]

@@ -1,0 +1,1 @@
+"""Applying a request, and what it is told."""

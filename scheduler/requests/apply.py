@@ -1,0 +1,190 @@
+"""Carries out one request's changes. An object replaces its namesake, but decisions stand."""
+
+from msgspec.structs import replace
+
+from models.batches import Changes, Reference
+from models.labels import MADE
+from models.records import (
+    BatchSandbox,
+    BindFailure,
+    Bridge,
+    Cluster,
+    DaemonSet,
+    Launch,
+    LaunchFailure,
+    Node,
+    NodePool,
+    OpenRequest,
+    Pod,
+    Pool,
+    Record,
+)
+from scheduler.config import Config
+from scheduler.controllers.backoff import fail_bind
+from scheduler.controllers.nodes.arrival import Arrivals
+from scheduler.controllers.nodes.removal import displace, remove_node
+from scheduler.controllers.nodes.revalidation import Intrusions, same_rules, unbound_pods
+from scheduler.controllers.sandboxes import apply as sandboxes
+from scheduler.controllers.workloads import expand_workloads
+from scheduler.framework.cycle import Forbidden, Ticket, Turn
+from scheduler.placement.placer import is_ours
+from scheduler.state import ClusterState
+from scheduler.state.bridging import as_bridged, is_bridged
+
+
+def admit(turn: Turn, ticket: Ticket, changes: Changes, config: Config) -> None:
+    """Raises Forbidden, and leaves the undoing to the caller."""
+    state = turn.state
+    state.specs.update(changes.specs)
+    start = len(state.journal)
+    pods = [record for record in changes.apply if isinstance(record, Pod)]
+    others = [record for record in changes.apply if not isinstance(record, Pod)]
+    if changes.clear:
+        for record in state.records():
+            if not isinstance(record, OpenRequest):
+                state.remove(f"{record.kind.lower()}.deleted", record, ticket.id)
+    for reference in changes.delete:
+        _delete(turn, ticket, reference)
+    for record in others:
+        if isinstance(record, Bridge):
+            if not is_bridged(state):
+                _find_strays(state, ticket)
+            state.put("bridge.applied", record, ticket.id)
+    if is_bridged(state):
+        state.put("cluster.applied", as_bridged(state, state.settings), ticket.id)
+    # Pools come before their pods, and pods before the sandboxes that may name them.
+    for record in others:
+        if not isinstance(record, BatchSandbox | Node | Launch | LaunchFailure | BindFailure | Bridge):
+            _apply(turn, ticket, record, config)
+    arrivals = Arrivals(turn, ticket)
+    if any(event.kind == DaemonSet.__name__ for event, _ in state.journal[start:]):
+        arrivals.recharge_daemons()
+    for record in others:
+        if isinstance(record, Launch):
+            arrivals.launch(record)
+    for record in others:
+        if isinstance(record, LaunchFailure):
+            arrivals.fail(record)
+    for record in others:
+        if isinstance(record, Node):
+            arrivals.apply(record)
+    for pod, arrival in zip(pods, state.take("arrivals", len(pods)), strict=True):
+        _apply_pod(turn, ticket, pod, arrival)
+    for record in others:
+        if isinstance(record, BatchSandbox):
+            sandboxes.apply_sandbox(turn, ticket, record)
+        elif isinstance(record, BindFailure):
+            fail_bind(turn, ticket, record)
+    expand_workloads(turn, ticket, state.journal[start:], changes.apply)
+    profile = config.profile(state.settings.profile)
+    arrivals.recheck(profile)
+    if is_bridged(state):
+        if any(event.kind == Bridge.__name__ for event, _ in state.journal[start:]):
+            _disown(state, ticket)
+        Intrusions(state, state.journal[start:]).displace_misfits(profile, ticket)
+
+
+def _find_strays(state: ClusterState, ticket: Ticket) -> None:
+    """A report in flight may land between a clearing and the Bridge's return, and its pod may be used."""
+    held = {name for sandbox in state.all(BatchSandbox).values() for name in sandbox.pods}
+    for pod in sorted(state.all(Pod).values(), key=lambda pod: pod.arrival):
+        if MADE in state.specs[pod.spec].labels and not (pod.maker or pod.condemned or pod.name in held):
+            if pod.node and not pod.bound:
+                displace(state, pod, "this ledger did not make it", ticket.id)
+            state.put("pod.applied", _as_stray(state.all(Pod)[pod.name]), ticket.id)
+
+
+def _as_stray(pod: Pod) -> Pod:
+    return replace(pod, stray=True, pool=None, pool_revision=None, waiting=None)
+
+
+def _disown(state: ClusterState, ticket: Ticket) -> None:
+    """Nobody would bind the pods that we placed under another scheduler's name."""
+    for pod in sorted(unbound_pods(state, state.index.loads), key=lambda pod: pod.arrival):
+        if not is_ours(pod, state):
+            displace(state, pod, "it is not for this scheduler", ticket.id)
+
+
+def _apply(turn: Turn, ticket: Ticket, record: Record, config: Config) -> None:
+    state = turn.state
+    if isinstance(record, Pool):
+        sandboxes.apply_pool(turn, ticket, record)
+        return
+    if isinstance(record, NodePool) and not record.uid and (before := state.all(NodePool).get(record.name)):
+        record = replace(record, uid=before.uid)
+    if isinstance(record, Cluster) and record.profile not in config.profiles:
+        raise Forbidden(f"Cluster: spec.profile: the workers have no profile named {record.profile!r}")
+    if isinstance(record, Cluster) and (bridged := as_bridged(state, record)) != record:
+        record = bridged
+        ticket.warnings.append(
+            "Cluster: readiness, expandWorkloads and schedulerNames stay as the Bridge has set them"
+        )
+    state.put(f"{record.kind.lower()}.applied", record, ticket.id)
+
+
+def _apply_pod(turn: Turn, ticket: Ticket, pod: Pod, arrival: int) -> None:
+    state = turn.state
+    before = state.all(Pod).get(pod.name)
+    if before and before.uid and pod.uid and before.uid != pod.uid:
+        state.remove("pod.deleted", before, ticket.id, {"cause": "a new pod has taken its name"})
+        before = None
+    if before is None:
+        pod = replace(pod, arrival=arrival, request=ticket.id)
+    else:
+        pod = _carry_over(state, before, pod, arrival, ticket.id)
+    if before.stray if before else MADE in state.specs[pod.spec].labels and is_bridged(state):
+        pod = _as_stray(pod)
+    if pod.pool or (before and (before.recycling or before.condemned)):
+        pod = sandboxes.admit_pod(turn, pod, before)
+    detail = None
+    if before and pod.bound and not before.bound and before.node not in (None, pod.node):
+        detail = {"cause": f"it was bound to {pod.node}, though {before.node} was chosen"}
+    state.put("pod.applied", pod, ticket.id, detail)
+    if not pod.bound:
+        ticket.pods[pod.name] = None
+
+
+def _carry_over(state: ClusterState, before: Pod, pod: Pod, arrival: int, request: str) -> Pod:
+    pod = replace(pod, uid=pod.uid or before.uid, maker=before.maker)
+    spec, same_spec = state.specs[pod.spec], pod.spec == before.spec
+    if before.backoff and not (pod.bound or pod.phase or spec.terminating):
+        pod = replace(pod, backoff=before.backoff)
+    # The API server and its webhooks add to a pod that we made, which is still the pod that we decided on.
+    just_created = before.maker is not None and not before.uid and MADE in spec.labels
+    if pod.is_parked or (just_created and before.node is pod.node is None and not same_spec):
+        waiting = before.waiting if pod.is_parked else None
+        return replace(pod, arrival=before.arrival, request=before.request, waiting=waiting)
+    if pod.node is not None:
+        stays = pod.node == before.node
+    elif before.node is None:
+        stays = same_spec and pod.phase == before.phase
+    else:
+        revived = before.phase and not pod.phase
+        never_to_run = spec.terminating and not before.bound and is_bridged(state)
+        alike = same_spec or just_created or same_rules(spec, state.specs[before.spec])
+        stays = alike and not revived and not never_to_run
+    if not stays:
+        return replace(pod, arrival=arrival, request=request)
+    return replace(
+        pod,
+        node=before.node,
+        bound=pod.bound or before.bound,
+        arrival=before.arrival,
+        request=before.request,
+        waiting=before.waiting,
+        decision=before.decision,
+    )
+
+
+def _delete(turn: Turn, ticket: Ticket, reference: Reference) -> None:
+    record = turn.state.get(reference.kind, reference.name)
+    if record is None:
+        ticket.warnings.append(f"{reference.kind} {reference.name} was not deleted: there is none.")
+    elif isinstance(record, Node):
+        remove_node(turn.state, record, "node.deleted", ticket.id)
+    elif isinstance(record, Pool):
+        sandboxes.delete_pool(turn, ticket, record)
+    elif isinstance(record, BatchSandbox):
+        sandboxes.delete_sandbox(turn, ticket, record)
+    else:
+        turn.state.remove(f"{record.kind.lower()}.deleted", record, ticket.id)

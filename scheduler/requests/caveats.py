@@ -1,0 +1,60 @@
+"""Warnings for the rules that we cannot honour and that only the cluster's state reveals."""
+
+from models.records import Pod
+from models.specs import PodSpec
+from models.warnings import Warnings
+from scheduler.framework.cycle import Ticket
+from scheduler.framework.priority import priority, priority_class
+from scheduler.placement.filters.volumes import IN_USE, volumes
+from scheduler.state import ClusterState
+from scheduler.state.bridging import is_bridged
+
+# How the reasons begin that evicting a pod could remove.
+_RESOLVABLE = (
+    "Insufficient",
+    "Too many pods",
+    "node(s) didn't have free ports",
+    "node(s) didn't match pod topology spread",
+    "node(s) didn't match pod anti-affinity",
+    "node(s) didn't satisfy existing pods",
+    IN_USE,
+)
+
+
+def caveats(state: ClusterState, ticket: Ticket) -> tuple[str, ...]:
+    warnings, pods = Warnings(), state.all(Pod)
+    lowest: int | None = None
+    for name in ticket.pods:
+        pod = pods.get(name)
+        if pod is None or pod.phase:
+            continue
+        spec = state.specs[pod.spec]
+        if pod.node is None and pod.waiting is None:
+            if not spec.terminating and not pod.stray:
+                warnings.leave(f"pods for {spec.scheduler_name}, which is not among schedulerNames", name)
+            continue
+        if spec.claims and not is_bridged(state) and not all(volumes(spec, state)):
+            cause = "a claim is unbound, or it or its volume is not in the input"
+            warnings.add(f"{cause}, so where that volume can be reached is not checked", f"Pod {name}")
+        if spec.priority_class and spec.priority is None and not priority_class(spec, state):
+            warnings.add(
+                f"there is no PriorityClass {spec.priority_class}, so the priority is 0", f"Pod {name}"
+            )
+        if (
+            pod.waiting
+            and _may_preempt(spec, state)
+            and any(r.startswith(_RESOLVABLE) for r in pod.waiting.reasons)
+        ):
+            if lowest is None:
+                placed = (each.spec for each in state.index.classes.values() if each.nodes)
+                lowest = min((priority(each, state) for each in placed), default=2**31)
+            if priority(spec, state) > lowest:
+                warnings.add(
+                    "preemption is not honoured, so no pod of lower priority makes way", f"Pod {name}"
+                )
+    return warnings.lines()
+
+
+def _may_preempt(spec: PodSpec, state: ClusterState) -> bool:
+    found = priority_class(spec, state)
+    return not spec.never_preempts and not (found and found.never_preempts)

@@ -1,0 +1,201 @@
+"""Look-ups over a cluster's pods and nodes, kept in step with every record that changes."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from sortedcontainers import SortedList
+
+from models.records import (
+    Cluster,
+    DaemonSet,
+    IdleNode,
+    InstanceType,
+    Node,
+    NodePool,
+    Pod,
+    Record,
+    ReplicaSet,
+    Service,
+    SetAside,
+)
+from models.specs import PodSpec
+from scheduler.state.classes import PodClass, Term
+from scheduler.state.load import Load
+from scheduler.state.multimap import MultiMap, SelectorIndex
+from scheduler.state.table import NodeTable
+
+MARKET_KINDS = (InstanceType, NodePool, DaemonSet, Cluster, SetAside)
+Timers = SortedList[tuple[datetime, str]]
+
+
+def _file_timer(timers: Timers, time: datetime | None, name: str, present: bool) -> None:
+    if time is not None:
+        (timers.add if present else timers.remove)((time, name))
+
+
+class TermIndex:
+    """Inter-pod terms, each with the classes that state it."""
+
+    def __init__(self) -> None:
+        self.owners: MultiMap[tuple[Term, int], PodClass] = MultiMap()  # by term and weight
+        self.selectors: SelectorIndex[tuple[Term, int]] = SelectorIndex()
+
+    def file(self, term: Term, weight: int, owner: PodClass, present: bool) -> None:
+        self.owners.file((term, weight), owner, present)
+        self.selectors.file(term.selector, (term, weight), (term, weight) in self.owners)
+
+
+class ClusterIndex:
+    def __init__(self, specs: dict[str, PodSpec]) -> None:
+        self._specs = specs
+        self._emptied: set[PodClass] = set()
+        self.classes: dict[str, PodClass] = {}
+        self.by_label: MultiMap[tuple[str, str], PodClass] = MultiMap()
+        self.by_namespace: MultiMap[str, PodClass] = MultiMap()
+        self.by_controller: MultiMap[tuple[str, str], PodClass] = MultiMap()  # by namespace and controller
+        # Classes that a ReplicaSet controls, by its "namespace/name" without the last part: its Deployment's.
+        self.by_stem: MultiMap[str, PodClass] = MultiMap()
+        self.replica_sets: MultiMap[tuple[str, str], str] = MultiMap()  # by namespace and controller
+        self.by_group: MultiMap[str, PodClass] = MultiMap()
+        self.by_port: MultiMap[int, PodClass] = MultiMap()
+        self.by_claim: MultiMap[tuple[str, str], PodClass] = MultiMap()  # by namespace and claim
+        self.anti_affinities = TermIndex()
+        self.affinities = TermIndex()
+        self.preferences = TermIndex()
+        self.services: SelectorIndex[str] = SelectorIndex()
+        self.loads: dict[str, Load] = {}  # by node name; a pod may name a node that we have not been sent
+        self.pending: MultiMap[PodClass, str] = MultiMap()  # unfinished, with no node, not parked
+        # Those among them whose own rules or volumes may count other pods.
+        self.pending_on_others: set[PodClass] = set()
+        self.awaiting_packer: set[str] = set()
+        self.made: MultiMap[str, str] = MultiMap()  # pods by maker
+        self.packed: MultiMap[str, str] = MultiMap()  # nodes by packing
+        self.launches: Timers = SortedList()  # planned nodes, by when they must arrive
+        self.releases: Timers = SortedList()
+        self.set_asides: Timers = SortedList()
+        self.backoffs: Timers = SortedList()
+        self.backed_off: MultiMap[str, str] = MultiMap()  # those pods, by the node that they failed on
+        self.market_cache: dict[str, Any] = {}  # emptied when what can be bought changes
+        self._table: NodeTable | None = None
+
+    @property
+    def built_table(self) -> NodeTable | None:
+        return self._table
+
+    def table(self, nodes: Mapping[str, Node]) -> NodeTable:
+        """The nodes in name order, so that the first of several tied rows is the smallest name."""
+        if self._table is None:
+            self._table = NodeTable([nodes[name] for name in sorted(nodes)], self.loads)
+        return self._table
+
+    def update(self, before: Record | None, after: Record | None) -> None:
+        for record, present in ((before, False), (after, True)):
+            if record is None:
+                continue
+            if type(record) is Pod:
+                self._file_pod(record, present)
+            elif type(record) is Node:
+                self._table = None
+                if record.purchase:
+                    self.packed.file(record.purchase.packing, record.name, present)
+                    _file_timer(self.launches, record.purchase.deadline, record.name, present)
+            elif type(record) is IdleNode:
+                _file_timer(self.releases, record.until, record.name, present)
+            elif type(record) is ReplicaSet:
+                self.replica_sets.file((record.template.namespace, record.controller), record.name, present)
+            elif type(record) is Service:
+                self.services.file(record.selector, record.name, present)
+            elif isinstance(record, MARKET_KINDS):
+                self.market_cache.clear()
+                if type(record) is SetAside:
+                    _file_timer(self.set_asides, record.until, record.name, present)
+
+    def forget_unused_specs(self) -> None:
+        """Called between batches only: until then an undo may bring a class's pods back."""
+        for pod_class in self._emptied:
+            if not pod_class.pods:
+                self._file_class(pod_class, False)
+                del self.classes[pod_class.digest]
+        self._emptied.clear()
+        if len(self._specs) > len(self.classes):
+            for digest in self._specs.keys() - self.classes.keys():
+                del self._specs[digest]
+        if self._table:
+            self._table.moves.clear()
+
+    def _file_pod(self, pod: Pod, present: bool) -> None:
+        pod_class = self.classes.get(pod.spec)
+        if pod_class is None:
+            pod_class = self.classes[pod.spec] = PodClass(pod.spec, self._specs[pod.spec])
+            self._file_class(pod_class, True)
+        if present:
+            pod_class.pods.add(pod.name)
+        else:
+            pod_class.pods.discard(pod.name)
+            if not pod_class.pods:
+                self._emptied.add(pod_class)
+        if pod.maker:
+            self.made.file(pod.maker, pod.name, present)
+        if pod.backoff and pod.backoff.until:
+            _file_timer(self.backoffs, pod.backoff.until, pod.name, present)
+            self.backed_off.file(pod.backoff.node, pod.name, present)
+        if pod.phase:
+            return
+        if pod.node is not None:
+            self._move(pod.name, pod_class, pod.node, 1 if present else -1)
+            return
+        if pod.is_parked:
+            return
+        self.pending.file(pod_class, pod.name, present)
+        if pod_class.depends_on_others or pod_class.spec.claims:
+            if pod_class in self.pending:
+                self.pending_on_others.add(pod_class)
+            else:
+                self.pending_on_others.discard(pod_class)
+        if pod.waiting and pod.waiting.packing:
+            (self.awaiting_packer.add if present else self.awaiting_packer.discard)(pod.name)
+
+    def _move(self, name: str, pod_class: PodClass, node: str, count: int) -> None:
+        load = self.loads.get(node)
+        if load is None:
+            load = self.loads[node] = Load()
+        load.add(pod_class.spec, count)
+        (load.pods.add if count > 0 else load.pods.discard)(name)
+        if not load.pods:
+            del self.loads[node]
+        if here := pod_class.nodes.get(node, 0) + count:
+            pod_class.nodes[node] = here
+        else:
+            del pod_class.nodes[node]
+        if self._table:
+            self._table.moved(node, pod_class, count)
+
+    def _file_class(self, pod_class: PodClass, present: bool) -> None:
+        spec = pod_class.spec
+        self.by_namespace.file(spec.namespace, pod_class, present)
+        for label in spec.labels.items():
+            self.by_label.file(label, pod_class, present)
+        if spec.controller:
+            self.by_controller.file((spec.namespace, spec.controller), pod_class, present)
+            kind, _, name = spec.controller.partition("/")
+            if kind == "ReplicaSet":
+                self.by_stem.file(f"{spec.namespace}/{name.rpartition('-')[0]}", pod_class, present)
+        for group in pod_class.groups.member:
+            self.by_group.file(group, pod_class, present)
+        for port in spec.ports:
+            self.by_port.file(port.port, pod_class, present)
+        for claim in spec.claims:
+            self.by_claim.file((spec.namespace, claim), pod_class, present)
+        for term in pod_class.anti_affinity:
+            self.anti_affinities.file(term, 0, pod_class, present)
+        for term in pod_class.affinity:
+            self.affinities.file(term, 0, pod_class, present)
+        if not pod_class.preferences:
+            return
+        # A term that is stated twice counts twice.
+        weights: dict[Term, int] = {}
+        for term, weight in pod_class.weighted_preferences:
+            weights[term] = weights.get(term, 0) + weight
+        for term, weight in weights.items():
+            self.preferences.file(term, weight, pod_class, present)

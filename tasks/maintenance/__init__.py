@@ -1,0 +1,1 @@
+"""Checking the ledger, and dropping its old history."""

@@ -1,0 +1,1 @@
+"""Deciding recorded batches again."""
