@@ -11,7 +11,7 @@ from typing import Protocol
 
 from bridge.actuators.binding.binder import Binder
 from bridge.actuators.context import Context, Options
-from bridge.actuators.node_claims.actuator import Claims
+from bridge.actuators.node_claims.actuator import NodeClaims
 from bridge.actuators.queue import back_off
 from bridge.actuators.warm_pods.actuator import WarmPods
 from bridge.kube.client import KubeApi, KubeError, connect
@@ -22,7 +22,7 @@ from bridge.kube.watching import Outage, Watcher
 from bridge.service.client import Refused, Service
 from bridge.service.ledger_view import LedgerView
 from bridge.sync.joining import Mismatch
-from bridge.sync.sender import Uplink
+from bridge.sync.sender import Sender
 from models.errors import InputError, Problem
 
 log = logging.getLogger("podstow.bridge")
@@ -54,9 +54,9 @@ async def _run(kubeconfig: Path | None, kube_context: str | None, cluster: str, 
         verb = "Observing" if options.observe else "Scheduling"
         log.info("%s %s with the service at %s", verb, kube.server, service.url, extra={"cluster": cluster})
         view, ledger, outage = ClusterView(each.kind for each in resources), LedgerView(service), Outage()
-        uplink = Uplink(view, ledger, service, options.scheduler_name, options.observe)
-        parts: list[Part] = [ledger, uplink, *(Watcher(kube, view, each, outage) for each in resources)]
-        parts += _actors(Context(kube, view, ledger, uplink, service, options))
+        sender = Sender(view, ledger, service, options.scheduler_name, options.observe)
+        parts: list[Part] = [ledger, sender, *(Watcher(kube, view, each, outage) for each in resources)]
+        parts += _actors(Context(kube, view, ledger, sender, service, options))
         try:
             async with asyncio.TaskGroup() as tasks:
                 for part in parts:
@@ -85,4 +85,4 @@ def _actors(context: Context) -> list[Part]:
     if context.options.observe:
         return []
     actors: list[Part] = [Binder(context), WarmPods(context)]
-    return [*actors, Claims(context)] if context.options.node_claims else actors
+    return [*actors, NodeClaims(context)] if context.options.node_claims else actors

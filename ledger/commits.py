@@ -12,7 +12,7 @@ from ledger.event_index.tagging import Known, tag_events
 from ledger.event_index.tags import write_tags
 from ledger.queue.backlog import drop_proposal
 from ledger.store.configurations import write_configuration
-from ledger.store.counters import tally_batch
+from ledger.store.counters import count_batch
 from ledger.store.events import write_events
 from ledger.store.rows import begin_rows, end_rows
 from ledger.store.specs import store_specs
@@ -98,7 +98,7 @@ def _write_batch(writes: Writes, cluster_id: int, batch: Batch, plan: Plan, effo
     shared = {"cluster_id": cluster_id, "revision": plan.revision}
     writes.insert(batches, shared, {name: [value] for name, value in row.items()})
     write_configuration(writes, effort.configuration)
-    tally_batch(
+    count_batch(
         writes,
         cluster_id,
         plan.outcomes.values(),

@@ -11,15 +11,15 @@ from scheduler.controllers import backoff
 from scheduler.controllers.nodes import timers as fleet
 from scheduler.controllers.nodes.purchase import buy
 from scheduler.controllers.sandboxes import reconcile
-from scheduler.framework.cycle import Forbidden, Ticket, Turn
+from scheduler.framework.cycle import Cycle, Forbidden, RequestState
 from scheduler.framework.extenders.calls import Calls
-from scheduler.framework.observer import NoteTaker, Witness
+from scheduler.framework.observer import NoteTaker, Observer
 from scheduler.packing.options import narrow_options
 from scheduler.placement import retries
 from scheduler.placement.placer import Placer
 from scheduler.placement.profiles import Profile
 from scheduler.requests import outcomes
-from scheduler.requests.apply import admit
+from scheduler.requests.apply import apply_request
 from scheduler.state import ClusterState, journal
 
 # Raise it when the same state and changes would give another plan.
@@ -28,12 +28,12 @@ ENGINE_VERSION = "1"
 _SIMULATED = "simulated"
 
 
-def decide(state: ClusterState, batch: Batch, config: Config, witness: Witness | None = None) -> Plan:
+def decide(state: ClusterState, batch: Batch, config: Config, witness: Observer | None = None) -> Plan:
     """Decide one batch. The state is left changed, for the caller to commit or roll back."""
     with Calls(config.extenders, config.recorded_replies) as calls:
-        turn, verdicts = _run(state, batch, config, calls, witness)
+        cycle, verdicts = _run(state, batch, config, calls, witness)
     return Plan(
-        revision=turn.revision,
+        revision=cycle.revision,
         counters=state.counters,
         events=list(journal.events(state.journal)),
         rows=journal.net_rows(state.journal),
@@ -52,7 +52,7 @@ def decide(state: ClusterState, batch: Batch, config: Config, witness: Witness |
             ),
             default=None,
         ),
-        faults=turn.faults + calls.faults(),
+        faults=cycle.faults + calls.faults(),
         extender_replies=calls.record,
     )
 
@@ -69,17 +69,17 @@ def simulate(
     state: ClusterState, changes: Changes, now: datetime, config: Config, *, explain: bool = False
 ) -> Result:
     """What a request would be told if nothing else happened meanwhile. The state is left as it was."""
-    witness = NoteTaker() if explain else None
+    observer = NoteTaker() if explain else None
     batch = Batch(now, (Request(_SIMULATED, changes),))
     calls = Calls(config.extenders, config.recorded_replies)
     try:
         while True:
-            outcome = _run(state, batch, config, calls, witness)[1].get(_SIMULATED)
+            outcome = _run(state, batch, config, calls, observer)[1].get(_SIMULATED)
             if outcome and outcome.error:
                 raise Forbidden(outcome.error)
             if outcome and outcome.result:
-                if witness is not None:
-                    outcome.result["explanations"] = witness.explanations
+                if observer is not None:
+                    outcome.result["explanations"] = observer.explanations
                 return outcome.result
             state.pretend_commit()
             batch = Batch(now, proposal=_proposal(state, config))
@@ -103,45 +103,45 @@ def _run(
     batch: Batch,
     config: Config,
     calls: Calls,
-    witness: Witness | None,
-) -> tuple[Turn, dict[str, Outcome]]:
-    turn = Turn(state, batch.now, calls=calls)
+    observer: Observer | None,
+) -> tuple[Cycle, dict[str, Outcome]]:
+    cycle = Cycle(state, batch.now, calls=calls)
     verdicts: dict[str, Outcome] = {}
     # The proposal goes first: it was made for the cluster as it stood before these requests.
     if batch.proposal:
-        buy(turn, batch.proposal, _profile(state, config))
+        buy(cycle, batch.proposal, _profile(state, config))
         if batch.requests:
             # Answer those who waited for it now: on a busy cluster, each batch may overturn its refusals.
             # No timer fires yet, since one of the requests may be a renewal.
-            early = reconcile.Reconciler(turn, timers=False)
-            verdicts |= _settle(turn, early, len(state.journal), config, witness)
+            early = reconcile.Reconciler(cycle, timers=False)
+            verdicts |= _settle(cycle, early, len(state.journal), config, observer)
     bought = len(state.journal)
-    reconciler = reconcile.Reconciler(turn)
+    reconciler = reconcile.Reconciler(cycle)
     for request in batch.requests:
-        verdicts[request.id] = _admit(turn, request, config)
+        verdicts[request.id] = _try_request(cycle, request, config)
         # The next request must not find a sandbox holding a pod that this one took away.
         reconciler.record_losses()
-    fleet.expire(turn)
-    backoff.end_backoffs(turn)
-    verdicts |= _settle(turn, reconciler, bought, config, witness, fleet.Releaser(turn))
-    for ticket in turn.tickets.values():
-        state.put("request.packing", ticket.record(), ticket.id)
-    retries.set_timer(turn)
-    return turn, verdicts
+    fleet.expire(cycle)
+    backoff.end_backoffs(cycle)
+    verdicts |= _settle(cycle, reconciler, bought, config, observer, fleet.Releaser(cycle))
+    for request_state in cycle.requests.values():
+        state.put("request.packing", request_state.record(), request_state.id)
+    retries.set_timer(cycle)
+    return cycle, verdicts
 
 
 def _settle(
-    turn: Turn,
+    cycle: Cycle,
     reconciler: reconcile.Reconciler,
     since: int,
     config: Config,
-    witness: Witness | None,
+    observer: Observer | None,
     releaser: fleet.Releaser | None = None,
 ) -> dict[str, Outcome]:
-    """Allocate and place until nothing changes, then close the tickets that do not wait for the packer."""
-    state = turn.state
+    """Allocate and place until nothing changes, then close the requests that do not wait for the packer."""
+    state = cycle.state
     profile = _profile(state, config)
-    placer = Placer(turn, profile, witness)
+    placer = Placer(cycle, profile, observer)
     settled = -1
     while settled != len(state.journal):
         settled = len(state.journal)
@@ -154,26 +154,26 @@ def _settle(
         state.counters = replace(state.counters, pack_opened=None, pack_joined=None)
 
     done = {}
-    turn.reopen(outcomes.stirred(state))
-    for ticket in sorted(turn.tickets.values(), key=lambda ticket: ticket.revision):
-        if not outcomes.awaits_packer(state, ticket):
-            if waited := state.get("OpenRequest", ticket.id):
-                state.remove("request.done", waited, ticket.id)
-            done[ticket.id] = Outcome("done", outcomes.result(state, ticket))
-            del turn.tickets[ticket.id]
+    cycle.reopen(outcomes.stirred(state))
+    for request in sorted(cycle.requests.values(), key=lambda request: request.revision):
+        if not outcomes.awaits_packer(state, request):
+            if waited := state.get("OpenRequest", request.id):
+                state.remove("request.done", waited, request.id)
+            done[request.id] = Outcome("done", outcomes.result(state, request))
+            del cycle.requests[request.id]
     return done
 
 
-def _admit(turn: Turn, request: Request, config: Config) -> Outcome:
+def _try_request(cycle: Cycle, request: Request, config: Config) -> Outcome:
     """Apply a request whole, or not at all."""
-    savepoint = turn.state.savepoint()
-    ticket = Ticket(request.id, turn.revision, warnings=list(request.changes.warnings))
+    savepoint = cycle.state.savepoint()
+    request_state = RequestState(request.id, cycle.revision, warnings=list(request.changes.warnings))
     try:
-        admit(turn, ticket, request.changes, config)
+        apply_request(cycle, request_state, request.changes, config)
     except Forbidden as cause:
-        turn.state.undo(savepoint)
+        cycle.state.undo(savepoint)
         return Outcome("failed", error=str(cause))
-    turn.tickets[request.id] = ticket
+    cycle.requests[request.id] = request_state
     return Outcome("packing")
 
 

@@ -15,7 +15,7 @@ from models.specs import PodSpec
 _DECISIONS = ("pod.placed", "pod.packed")
 
 
-class Witness:
+class InvariantChecker:
     def __init__(self, specs: Mapping[str, PodSpec], counts: Callable[[str], bool]) -> None:
         """`counts` says whether a resource is ours to account for. `specs` may grow between events."""
         self._specs = specs

@@ -11,7 +11,7 @@ import msgspec
 from ledger.commits import Effort, Stale, commit_plan
 from ledger.db.database import to_json
 from ledger.queue.backlog import Backlog, StoredProposal, postpone, read_backlog
-from ledger.queue.crash_counts import begin_trial, count_attempt
+from ledger.queue.crash_counts import begin_attempt, count_attempt
 from ledger.queue.leases import Lease, Queue
 from ledger.queue.requests import fail_request
 from ledger.store.history import Head, Version
@@ -72,7 +72,7 @@ def _try_alone(runtime: Runtime, backlog: Backlog, lease: Lease) -> None:
     # Loaded first: a cluster that is too large for the worker is no fault of a request.
     with runtime.decide_states.checkout(head):
         pass
-    deaths = begin_trial(runtime.database, lease, subject)
+    deaths = begin_attempt(runtime.database, lease, subject)
     if deaths < DEATHS_TO_BLAME:
         _decide_or_isolate(runtime, part)
     elif part.proposal and deaths >= DEATHS_TO_BLAME + DEATHS_TO_SUSPECT:

@@ -6,7 +6,7 @@ import time
 from msgspec.structs import replace
 
 from ledger.queue.backlog import store_proposal
-from ledger.queue.crash_counts import begin_trial
+from ledger.queue.crash_counts import begin_attempt
 from ledger.queue.leases import Lease
 from ledger.store.configurations import store_configuration
 from ledger.store.history import Head, read_head
@@ -31,7 +31,7 @@ def pack_once(runtime: Runtime, cluster_id: int, lease: Lease | None = None) -> 
     started = time.perf_counter()
     try:
         if lease and lease.takeovers >= DEATHS_TO_SUSPECT:
-            deaths = begin_trial(runtime.database, lease, "pack")
+            deaths = begin_attempt(runtime.database, lease, "pack")
             if deaths >= DEATHS_TO_BLAME:
                 raise killed_workers(deaths)
         with runtime.pack_states.checkout(head) as held, blamed_on_engine():

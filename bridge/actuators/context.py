@@ -6,7 +6,7 @@ from bridge.kube.client import KubeApi
 from bridge.kube.cluster_view import ClusterView
 from bridge.service.client import Service
 from bridge.service.ledger_view import LedgerView
-from bridge.sync.sender import Uplink
+from bridge.sync.sender import Sender
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +21,6 @@ class Context:
     kube: KubeApi
     cluster: ClusterView
     ledger: LedgerView
-    uplink: Uplink
+    sender: Sender
     service: Service
     options: Options

@@ -39,7 +39,7 @@ _STAND_IN_EFFECTS = {
 }
 
 
-class Uplink:
+class Sender:
     def __init__(
         self, cluster: ClusterView, ledger: LedgerView, service: Service, scheduler_name: str, observe: bool
     ) -> None:

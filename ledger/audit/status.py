@@ -32,7 +32,7 @@ _CLUSTERS = Statement(
     """,
     **dict.fromkeys(("pack_at", "wake_at", "proposed_at", "now", "queued_at"), Moment()),
 )
-_TALLIES = Statement(
+_COUNTERS = Statement(
     "SELECT cluster_id, name, bucket, count AS number, total FROM tallies ORDER BY cluster_id, name, bucket"
 )
 
@@ -42,11 +42,11 @@ def read_status(connection: Connection, visible: Collection[str] | None) -> Serv
     rows = {row.id: row for row in _CLUSTERS.run(connection) if visible is None or row.name in visible}
     outcomes: Counter[tuple[int, str]] = Counter()
     observed = defaultdict(list)
-    for tally in _TALLIES.run(connection):
-        if tally.name == OUTCOMES:
-            outcomes[tally.cluster_id, tally.bucket] = tally.number
-        elif tally.cluster_id in rows:
-            observed[tally.name].append(tally)
+    for counter in _COUNTERS.run(connection):
+        if counter.name == OUTCOMES:
+            outcomes[counter.cluster_id, counter.bucket] = counter.number
+        elif counter.cluster_id in rows:
+            observed[counter.name].append(counter)
     live = live_workers(connection)
     return ServiceStatus(
         queues=[_queue(queue, live.get(queue, 0), rows.values()) for queue in get_args(Queue)],
@@ -89,13 +89,13 @@ def _due(queue: Queue, cluster: Any) -> list[tuple[int, datetime]]:
     return [(number, since) for number, since in work if since is not None and since <= cluster.now]
 
 
-def _distribution(bounds: Sequence[float], tallies: Sequence[Any]) -> Distribution:
+def _distribution(bounds: Sequence[float], counters: Sequence[Any]) -> Distribution:
     counts: Counter[float] = Counter()
-    for tally in tallies:
-        counts[float(tally.bucket)] += tally.number
+    for counter in counters:
+        counts[float(counter.bucket)] += counter.number
     return Distribution(
         count=counts.total(),
-        sum=sum(tally.total for tally in tallies),
+        sum=sum(counter.total for counter in counters),
         buckets=[
             Bucket(up_to=bound, count=sum(number for upper, number in counts.items() if upper <= bound))
             for bound in bounds[:-1]

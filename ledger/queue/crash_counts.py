@@ -21,13 +21,13 @@ def count_attempt(database: Database, lease: Lease, request_ids: Sequence[str]) 
         _COUNT_ATTEMPT.run_many(connection, [{"id": request_id} for request_id in request_ids])
 
 
-def begin_trial(database: Database, lease: Lease, subject: str) -> int:
+def begin_attempt(database: Database, lease: Lease, subject: str) -> int:
     """Note that the holder works on this alone. Gives the number of workers in a row that died of it.
 
     A holder takes its note back as it lets go, however late. So a freeze or an outage of the database,
     which also lose a lease, leave no mark.
     """
-    lease.on_trial = True
+    lease.in_attempt = True
     with database.write_each() as connection:
         _FORGET_OTHERS.run(connection, subject=subject, **lease.key)
         unfinished: int = _UNFINISHED.run(connection, **lease.key).scalar_one()

@@ -49,7 +49,7 @@ _UNATTENDED = {
 _OURS = "cluster_id = :cluster AND queue = :queue AND holder = :holder"
 _RENEW = Statement(f"UPDATE leases SET expires_at = {{lease_end}} WHERE {_OURS}")
 _RELEASE = Statement(f"UPDATE leases SET holder = NULL WHERE {_OURS}")
-_END_TRIAL = Statement(f"DELETE FROM trials WHERE {_OURS}")
+_END_ATTEMPT = Statement(f"DELETE FROM trials WHERE {_OURS}")
 # No timeout of PostgreSQL's ends a session whose client froze in the middle of a statement.
 _EVICT = Statement(f"""
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
@@ -74,7 +74,7 @@ class Lease:
         self.cluster_id = cluster_id
         self.key: _Key = {"cluster": cluster_id, "queue": queue}
         self.takeovers = 0  # how many holders in a row, just before this one, never let go
-        self.on_trial = False
+        self.in_attempt = False
 
     def take(self) -> bool:
         """True if the cluster has work for this queue and nobody else is doing it."""
@@ -83,7 +83,7 @@ class Lease:
         self.key = self.key | {"holder": secrets.token_hex(8)}
         with self._database.write_each() as connection:
             takeovers = _TAKE[self._queue].run(connection, **self.key).scalar_one_or_none()
-        self.takeovers, self.on_trial = takeovers or 0, False
+        self.takeovers, self.in_attempt = takeovers or 0, False
         return takeovers is not None
 
     @contextmanager
@@ -105,7 +105,7 @@ class Lease:
             raise
         finally:
             _renewer.remove(self)
-            if not exiting and not self._try(*([_END_TRIAL] if self.on_trial else []), _RELEASE):
+            if not exiting and not self._try(*([_END_ATTEMPT] if self.in_attempt else []), _RELEASE):
                 _unreleased.setdefault(self._database, []).append(self.key)
 
     def renew(self) -> None:
@@ -133,7 +133,7 @@ def release_overdue(database: Database) -> None:
     try:
         while keys:
             with database.write_each() as connection:
-                _END_TRIAL.run(connection, **keys[-1])
+                _END_ATTEMPT.run(connection, **keys[-1])
                 _RELEASE.run(connection, **keys[-1])
             keys.pop()
     finally:

@@ -13,10 +13,10 @@ from sqlalchemy import ColumnElement, Connection, Row, Table, bindparam, delete,
 
 from ledger.db.database import Database
 from ledger.db.writes import together
-from ledger.integrity.checksums import seal_of, write_seal
+from ledger.integrity.checksums import checksums_of, write_checksums
 from ledger.integrity.recorded import snapshots_packed
 from ledger.integrity.recorded_rows import STATE_TABLES
-from ledger.store.counters import tally_unbatched
+from ledger.store.counters import count_unbatched
 from ledger.store.history import Head
 from ledger.store.rows import read_records
 from models.batches import Proposal
@@ -42,7 +42,7 @@ class Cut:
     cluster_id: int
     revision: int
     failed_before: datetime | None  # for the requests that no batch took
-    seal: dict[str, str] = field(default_factory=dict)
+    checksums: dict[str, str] = field(default_factory=dict)
     batches: set[int] = field(default_factory=set)
     requests: set[str] = field(default_factory=set)
 
@@ -71,7 +71,7 @@ def plan_cut(connection: Connection, cluster_id: int, revision: int, time: datet
     ours = batches.c.cluster_id == cluster_id
     time = time or connection.scalar(select(batches.c.time).where(ours, batches.c.revision == revision))
     records = list(read_records(connection, cluster_id, revision))
-    cut = Cut(cluster_id, revision, time, seal_of(records), {revision})
+    cut = Cut(cluster_id, revision, time, checksums_of(records), {revision})
     for record in records:
         _keep_causes(cut, record)
     for table in STATE_TABLES:
@@ -102,7 +102,7 @@ def raise_oldest(database: Database, cut: Cut) -> None:
     )
     with database.write() as connection:
         if connection.execute(lower.values(oldest_revision=cut.revision)).rowcount:
-            write_seal(connection, cut.cluster_id, cut.seal)
+            write_checksums(connection, cut.cluster_id, cut.checksums)
 
 
 class Dropper:
@@ -150,7 +150,7 @@ class Dropper:
             # Metrics count these from their rows, so the count moves to the totals as the rows go.
             if unbatched := connection.scalars(gone).all().count(None):
                 with together(connection) as writes:
-                    tally_unbatched(writes, self._cut.cluster_id, unbatched)
+                    count_unbatched(writes, self._cut.cluster_id, unbatched)
 
     def _drop(
         self,

@@ -23,7 +23,7 @@ _ADD = """
 """
 
 
-def tally_batch(
+def count_batch(
     writes: Writes, cluster_id: int, outcomes: Iterable[Outcome], **observed: float | None
 ) -> None:
     """`observed` has a value, or None, for each histogram."""
@@ -38,7 +38,7 @@ def tally_batch(
     writes.insert(tallies, {"cluster_id": cluster_id}, columns, _ADD)
 
 
-def tally_unbatched(writes: Writes, cluster_id: int, count: int) -> None:
+def count_unbatched(writes: Writes, cluster_id: int, count: int) -> None:
     row: dict[str, list[object]] = {
         "name": [OUTCOMES],
         "bucket": [UNBATCHED],

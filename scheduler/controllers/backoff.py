@@ -5,17 +5,17 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from models.records import Backoff, BindFailure, Pod, Waiting
-from scheduler.framework.cycle import Ticket, Turn
+from scheduler.framework.cycle import Cycle, RequestState
 from scheduler.state import ClusterState
 
 BIND_FAILED = "BindFailed"  # the reason in such a pod's Waiting
 _LONGEST_SECONDS = 60
 
 
-def fail_bind(turn: Turn, ticket: Ticket, failure: BindFailure) -> None:
-    pod = turn.state.all(Pod).get(failure.name)
+def fail_bind(cycle: Cycle, request: RequestState, failure: BindFailure) -> None:
+    pod = cycle.state.all(Pod).get(failure.name)
     if pod is None or not _is_about(failure, pod):
-        ticket.warnings.append(f"BindFailure {failure.name}: that placement no longer stands")
+        request.warnings.append(f"BindFailure {failure.name}: that placement no longer stands")
         return
     failures = pod.backoff.failures + 1 if pod.backoff else 1
     pause = timedelta(seconds=min(1 << min(failures - 1, 10), _LONGEST_SECONDS))
@@ -27,10 +27,10 @@ def fail_bind(turn: Turn, ticket: Ticket, failure: BindFailure) -> None:
         decision=None,
         ready=False,
         waiting=Waiting(cause, {BIND_FAILED: 1}),
-        backoff=Backoff(failures, pod.node or "", failure.reason, turn.now + pause),
+        backoff=Backoff(failures, pod.node or "", failure.reason, cycle.now + pause),
     )
-    turn.state.put("pod.bind_failed", waiting, ticket.id, {"cause": cause, "node": pod.node})
-    ticket.pods[pod.name] = None
+    cycle.state.put("pod.bind_failed", waiting, request.id, {"cause": cause, "node": pod.node})
+    request.pods[pod.name] = None
 
 
 def _is_about(failure: BindFailure, pod: Pod) -> bool:
@@ -40,9 +40,9 @@ def _is_about(failure: BindFailure, pod: Pod) -> bool:
     return failure.node == pod.node if failure.node else pod.node is not None or pod.maker is not None
 
 
-def end_backoffs(turn: Turn) -> None:
-    state, timers = turn.state, turn.state.index.backoffs
-    while timers and timers[0][0] <= turn.now:
+def end_backoffs(cycle: Cycle) -> None:
+    state, timers = cycle.state, cycle.state.index.backoffs
+    while timers and timers[0][0] <= cycle.now:
         pod = state.all(Pod)[timers[0][1]]
         assert pod.backoff is not None
         due = replace(pod, waiting=None, backoff=replace(pod.backoff, until=None))

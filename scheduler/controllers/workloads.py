@@ -20,7 +20,7 @@ from models.records import (
     Workload,
 )
 from models.specs import PodSpec, digest
-from scheduler.framework.cycle import Ticket, Turn
+from scheduler.framework.cycle import Cycle, RequestState
 from scheduler.state import ClusterState
 from scheduler.state.journal import Entry
 
@@ -54,9 +54,11 @@ def _above(workload: Workload, state: ClusterState) -> _Key | None:
     )
 
 
-def expand_workloads(turn: Turn, ticket: Ticket, entries: list[Entry], applied: Iterable[object]) -> None:
+def expand_workloads(
+    cycle: Cycle, request: RequestState, entries: list[Entry], applied: Iterable[object]
+) -> None:
     """Bring the workloads that a request touched, in these entries, to their number of pods."""
-    state = turn.state
+    state = cycle.state
     applied = list(applied)
     earlier: dict[_Key, Workload] = {}
     stated = {(each.kind, each.name) for each in applied if isinstance(each, Workload)}
@@ -78,16 +80,16 @@ def expand_workloads(turn: Turn, ticket: Ticket, entries: list[Entry], applied: 
     for key in sorted(touched):
         workload, previous = state.get(*key), earlier.get(key)
         if isinstance(workload, _KINDS):
-            _Scaling(turn, ticket, workload, sent).settle(previous, report=key in stated)
+            _Scaling(cycle, request, workload, sent).settle(previous, report=key in stated)
         elif previous:
-            _Scaling(turn, ticket, previous, sent).end()
+            _Scaling(cycle, request, previous, sent).end()
 
 
 class _Scaling:
-    def __init__(self, turn: Turn, ticket: Ticket, workload: Workload, sent: set[str]) -> None:
-        self._turn = turn
-        self._state = turn.state
-        self._ticket = ticket
+    def __init__(self, cycle: Cycle, request: RequestState, workload: Workload, sent: set[str]) -> None:
+        self._cycle = cycle
+        self._state = cycle.state
+        self._request = request
         self._workload = workload
         self._sent = sent  # pods that the request itself applies: those are facts, whatever the workload says
         self._maker = f"{workload.kind}/{workload.name}"
@@ -102,10 +104,10 @@ class _Scaling:
         for pod in self._pods():
             self._remove(pod, f"{self._maker} is deleted")
         for replica_set in self._replica_sets():
-            state.remove("replicaset.deleted", replica_set, self._ticket.id)
+            state.remove("replicaset.deleted", replica_set, self._request.id)
         if above := _above(self._workload, state):
             deployment = state.all(Deployment)[above[1]]
-            _Scaling(self._turn, self._ticket, deployment, self._sent).settle(None, report=False)
+            _Scaling(self._cycle, self._request, deployment, self._sent).settle(None, report=False)
 
     def settle(self, before: Workload | None, report: bool) -> None:
         state, workload = self._state, self._workload
@@ -124,7 +126,7 @@ class _Scaling:
         else:
             self._settle_count(lowered)
         if report:
-            self._ticket.pods.update((pod.name, None) for pod in self._pods() if pod.maker and not pod.bound)
+            self._request.pods.update((pod.name, None) for pod in self._pods() if pod.maker and not pod.bound)
 
     def _settle_count(self, lowered: bool) -> None:
         # A Job's pod that succeeds is not made again, and the Job's own status accounts for those it ran.
@@ -137,7 +139,9 @@ class _Scaling:
         ]
         surplus = len(counted) - self._workload.replicas
         if surplus < 0:
-            self._make((self._turn.fresh_name("Pod", self._workload.name) for _ in range(-surplus)), -surplus)
+            self._make(
+                (self._cycle.fresh_name("Pod", self._workload.name) for _ in range(-surplus)), -surplus
+            )
             return
         # More pods than replicas is normal during a rollout, so real ones go only when asked to.
         spare = [pod for pod in counted if (pod.maker or lowered) and pod.name not in self._sent]
@@ -155,7 +159,7 @@ class _Scaling:
             if pod.phase or (pod.name not in wanted and (pod.maker or lowered)):
                 self._remove(pod, f"{self._maker} no longer wants it")
         if strangers := sorted((wanted.keys() & pods.keys()) - {pod.name for pod in own}):
-            self._ticket.warnings.append(
+            self._request.warnings.append(
                 f"StatefulSet {workload.name}: no pod is made for {len(strangers)} of its names, such as "
                 f"{strangers[0]}, since pods that it does not own have them"
             )
@@ -177,9 +181,9 @@ class _Scaling:
         shared = None if isinstance(workload, StatefulSet) or not count else state.add_spec(spec)
         for name, arrival in zip(names, state.take("arrivals", count), strict=True):
             key = shared or state.add_spec(self._with_identity(spec, name.partition("/")[2]))
-            pod = Pod(name, key, arrival=arrival, request=self._ticket.id, maker=self._maker)
-            state.put("pod.created", pod, self._ticket.id)
-            self._ticket.pods[name] = None
+            pod = Pod(name, key, arrival=arrival, request=self._request.id, maker=self._maker)
+            state.put("pod.created", pod, self._request.id)
+            self._request.pods[name] = None
 
     def _with_identity(self, spec: PodSpec, name: str) -> PodSpec:
         labels = {
@@ -191,7 +195,7 @@ class _Scaling:
 
     def _remove(self, pod: Pod, cause: str) -> None:
         if pod.name not in self._sent:
-            self._state.remove("pod.deleted", pod, self._ticket.id, {"cause": cause})
+            self._state.remove("pod.deleted", pod, self._request.id, {"cause": cause})
 
     def _replica_sets(self) -> list[ReplicaSet]:
         names = self._state.index.replica_sets.of((self._namespace, self._controller))

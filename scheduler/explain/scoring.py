@@ -15,8 +15,8 @@ from models.results import Explanation
 from scheduler import engine
 from scheduler.config import Config
 from scheduler.explain import Differs
-from scheduler.framework.extenders.rounds import Hearing
-from scheduler.framework.runtime import Judge
+from scheduler.framework.extenders.rounds import ExtenderRound
+from scheduler.framework.runtime import Framework
 from scheduler.placement.scores import groups
 from scheduler.state import ClusterState
 from scheduler.state.classes import PodClass
@@ -72,7 +72,7 @@ class _Passed(Exception):
 
 
 class _Lookout:
-    """A witness with eyes for one placement: the last of those recorded."""
+    """A observer with eyes for one placement: the last of those recorded."""
 
     def __init__(self, state: ClusterState, recorded: Sequence[_Placing], config: Config) -> None:
         self._state = state
@@ -83,7 +83,12 @@ class _Lookout:
         self.scoring: Scoring | None = None
 
     def judged(
-        self, pod: Pod, pod_class: PodClass, judge: Judge, hearing: Hearing | None, points: Floats | int
+        self,
+        pod: Pod,
+        pod_class: PodClass,
+        framework: Framework,
+        extender_round: ExtenderRound | None,
+        points: Floats | int,
     ) -> None:
         journal = self._state.journal
         if self._verdict_at is not None and len(journal) > self._verdict_at:
@@ -93,15 +98,19 @@ class _Lookout:
         # A pod can be placed twice in a batch, if it loses its node in between.
         if pod.name == self._name and len(_placings(event for event, _ in journal)) == self._earlier:
             self._verdict_at = len(journal)
-            removed = judge.sieve(pod_class).feasible()[1] | (hearing.removed if hearing else {})
-            self.scoring = self._scoring(pod_class, judge, judge.explain(pod_class, hearing, points), removed)
+            removed = framework.filters(pod_class).feasible()[1] | (
+                extender_round.removed if extender_round else {}
+            )
+            self.scoring = self._scoring(
+                pod_class, framework, framework.explain(pod_class, extender_round, points), removed
+            )
 
-    def refused(self, pods: Sequence[Pod], pod_class: PodClass, judge: Judge) -> None: ...
+    def refused(self, pods: Sequence[Pod], pod_class: PodClass, framework: Framework) -> None: ...
 
     def gated(self, pod: Pod) -> None: ...
 
     def _scoring(
-        self, pod: PodClass, judge: Judge, verdicts: Explanation, removed: dict[str, int]
+        self, pod: PodClass, framework: Framework, verdicts: Explanation, removed: dict[str, int]
     ) -> Scoring:
         scores = verdicts["scores"]
 
@@ -113,13 +122,13 @@ class _Lookout:
             {"node": node, "total": scores[node].pop("total"), "scores": scores[node]}
             for node in sorted(scores, key=rank)[:MOST_CONTENDERS]
         ]
-        weights = {scorer.name: weight for scorer, weight in judge.profile.of(pod).scorers}
+        weights = {scorer.name: weight for scorer, weight in framework.profile.of(pod).scorers}
         weights |= {extender.name: extender.weight for extender in self._config.extenders}
-        chose_own = pod.spec.scheduler_name in judge.profile.by_scheduler_name
+        chose_own = pod.spec.scheduler_name in framework.profile.by_scheduler_name
         reasons = Counter(reason for given in verdicts["rejected"].values() for reason in given)
         return {
             "profile": pod.spec.scheduler_name if chose_own else self._state.settings.profile,
-            "nodes": judge.scene.nodes.size,
+            "nodes": framework.context.nodes.size,
             "feasible": len(scores),
             "removed": removed,
             "reasons": dict(sorted(reasons.items())),

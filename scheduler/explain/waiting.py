@@ -7,8 +7,8 @@ from models.records import Pod, Waiting
 from scheduler.config import Config
 from scheduler.controllers.backoff import BIND_FAILED
 from scheduler.explain import Differs
-from scheduler.framework.context import Scene
-from scheduler.framework.filter_runner import Sieve
+from scheduler.framework.context import PlacementContext
+from scheduler.framework.filter_runner import FilterRunner
 from scheduler.packing.refusals import refusal
 from scheduler.placement.filters import resources
 from scheduler.placement.placer import GATED
@@ -33,8 +33,8 @@ def why_not_bought(waiting: Waiting) -> str | None:
 def check_reasons(state: ClusterState, pod: Pod, config: Config) -> None:
     """Raises Differs unless the filters give, in this state, the reasons that the pod was told."""
     assert pod.waiting is not None
-    sieve, told = _sieve(state, pod, config), pod.waiting.reasons
-    again = sieve.verdict()
+    filters, told = _filters(state, pod, config), pod.waiting.reasons
+    again = filters.verdict()
     # An extender's reasons come on top of the filters'.
     agrees = again.reasons.items() <= told.items() or not told if pod.waiting.retry else again.reasons == told
     if not agrees:
@@ -46,10 +46,10 @@ def nearest_node(state: ClusterState, pod: Pod, config: Config) -> Nearest | Non
 
     None if there is no node, none can be to blame, or one passes every filter.
     """
-    sieve, table = _sieve(state, pod, config), state.table
-    if not table.size or sieve.veto or sieve.feasible()[0].any():
+    filters, table = _filters(state, pod, config), state.table
+    if not table.size or filters.veto or filters.feasible()[0].any():
         return None
-    rules = [check for name, checks in sieve.stages if name != resources.NAME for check in checks]
+    rules = [check for name, checks in filters.stages if name != resources.NAME for check in checks]
     failing = [(check.reason, ~check.passes(ALL)) for check in rules]
     wanted = _counted_requests(state, pod, config)
     objections = sum((nodes for _, nodes in failing), np.zeros(table.size, int))
@@ -69,9 +69,11 @@ def nearest_node(state: ClusterState, pod: Pod, config: Config) -> Nearest | Non
     return {"node": node.name, "lacks": lacks, "objections": list(reasons)}
 
 
-def _sieve(state: ClusterState, pod: Pod, config: Config) -> Sieve:
+def _filters(state: ClusterState, pod: Pod, config: Config) -> FilterRunner:
     pod_class = state.index.classes[pod.spec]
-    return Sieve(pod_class, Scene(state), config.profile(state.settings.profile).of(pod_class).filters)
+    return FilterRunner(
+        pod_class, PlacementContext(state), config.profile(state.settings.profile).of(pod_class).filters
+    )
 
 
 def _counted_requests(state: ClusterState, pod: Pod, config: Config) -> dict[str, int]:

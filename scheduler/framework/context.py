@@ -55,7 +55,7 @@ class Tally:
         return totals[domains.codes]
 
 
-class Scene:
+class PlacementContext:
     """A cluster during one round of placement: pods land, but no node, class or other object changes."""
 
     def __init__(self, state: ClusterState, nodes: NodeTable | None = None) -> None:

@@ -21,7 +21,7 @@ class Forbidden(Exception):
 
 
 @dataclass
-class Ticket:
+class RequestState:
     """The objects that one request's result covers. The dicts are ordered sets."""
 
     id: str
@@ -32,7 +32,7 @@ class Ticket:
     warnings: list[str] = field(default_factory=list)
 
     @classmethod
-    def reopen(cls, record: OpenRequest) -> "Ticket":
+    def reopen(cls, record: OpenRequest) -> "RequestState":
         pods, pools, sandboxes = (
             dict.fromkeys(names) for names in (record.pods, record.pools, record.sandboxes)
         )
@@ -44,11 +44,11 @@ class Ticket:
 
 
 @dataclass
-class Turn:
+class Cycle:
     state: ClusterState
     now: datetime
     # The batch's own requests and those of the earlier, open ones that it has had to reopen.
-    tickets: dict[str, Ticket] = field(default_factory=dict)
+    requests: dict[str, RequestState] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
     calls: Calls = field(default_factory=Calls)
     wants_retry: bool = False  # some pod has been left waiting on an extender
@@ -58,14 +58,14 @@ class Turn:
         """The revision that this batch will become."""
         return self.state.revision + 1
 
-    def reopen(self, requests: Iterable[str]) -> list[Ticket]:
-        """The tickets of open requests, oldest first. One may list thousands of pods, so ask sparingly."""
+    def reopen(self, requests: Iterable[str]) -> list[RequestState]:
+        """The states of open requests, oldest first. One may list thousands of pods, so ask sparingly."""
         stored = self.state.all(OpenRequest)
         records = sorted((stored[name] for name in requests), key=lambda each: (each.revision, each.name))
         for record in records:
-            if record.name not in self.tickets:
-                self.tickets[record.name] = Ticket.reopen(record)
-        return [self.tickets[record.name] for record in records]
+            if record.name not in self.requests:
+                self.requests[record.name] = RequestState.reopen(record)
+        return [self.requests[record.name] for record in records]
 
     def fresh_name(self, kind: str, prefix: str) -> str:
         """An unused name such as "default/web-x7k2p". The same state always gives the same one."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from models.records import Waiting
-from scheduler.framework.context import Scene
+from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import Check, Filter, Peers, Reach, Veto
 from scheduler.placement.filters import resources
 from scheduler.state.classes import PodClass
@@ -70,18 +70,18 @@ class _Stage:
         self._own = False
 
 
-class Sieve:
-    def __init__(self, pod: PodClass, scene: Scene, filters: Sequence[Filter]) -> None:
-        self._nodes = scene.nodes
+class FilterRunner:
+    def __init__(self, pod: PodClass, context: PlacementContext, filters: Sequence[Filter]) -> None:
+        self._nodes = context.nodes
         self.veto: str | None = None
         self.stages: list[tuple[str, Sequence[Check]]] = []
         try:
-            self.stages = [(each.name, checks) for each in filters if (checks := each.checks(pod, scene))]
+            self.stages = [(each.name, checks) for each in filters if (checks := each.checks(pod, context))]
         except Veto as veto:
             self.veto = str(veto)
-            self.stages = [("PreFilter", [Check(self.veto, (~scene.nodes.everywhere).__getitem__)])]
+            self.stages = [("PreFilter", [Check(self.veto, (~context.nodes.everywhere).__getitem__)])]
         self._verdicts: list[tuple[str, _Stage]] | None = None
-        self._changed = Changed(scene.nodes)
+        self._changed = Changed(context.nodes)
 
     @property
     def checks(self) -> list[Check]:

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from msgspec import Struct
 
-from scheduler.framework.context import Classes, Scene
+from scheduler.framework.context import Classes, PlacementContext
 from scheduler.state.classes import PodClass
 from scheduler.state.table import ALL, Ints, Mask, Numbers, Rows
 
@@ -48,7 +48,7 @@ class Filter(Protocol):
     @property
     def name(self) -> str: ...
 
-    def checks(self, pod: PodClass, scene: Scene) -> Sequence[Check]:
+    def checks(self, pod: PodClass, context: PlacementContext) -> Sequence[Check]:
         """No checks means that every node passes. A node is refused for the first check that it fails."""
 
 
@@ -71,7 +71,7 @@ class Scorer(Protocol):
     @property
     def name(self) -> str: ...
 
-    def score(self, pod: PodClass, scene: Scene) -> Score | None:
+    def score(self, pod: PodClass, context: PlacementContext) -> Score | None:
         """An int if it is the same for every node, and None if the scorer has no say on this pod."""
 
 

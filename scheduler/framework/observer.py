@@ -5,19 +5,24 @@ from typing import Protocol
 
 from models.records import Pod
 from models.results import Explanation
-from scheduler.framework.extenders.rounds import Hearing
-from scheduler.framework.runtime import Judge
+from scheduler.framework.extenders.rounds import ExtenderRound
+from scheduler.framework.runtime import Framework
 from scheduler.state.classes import PodClass
 from scheduler.state.table import Floats
 
 
-class Witness(Protocol):
+class Observer(Protocol):
     def judged(
-        self, pod: Pod, pod_class: PodClass, judge: Judge, hearing: Hearing | None, points: Floats | int
+        self,
+        pod: Pod,
+        pod_class: PodClass,
+        framework: Framework,
+        extender_round: ExtenderRound | None,
+        points: Floats | int,
     ) -> None:
         """Some node passed the filters, and the pod is about to hear its verdict."""
 
-    def refused(self, pods: Sequence[Pod], pod_class: PodClass, judge: Judge) -> None:
+    def refused(self, pods: Sequence[Pod], pod_class: PodClass, framework: Framework) -> None:
         """No node passed them."""
 
     def gated(self, pod: Pod) -> None: ...
@@ -30,12 +35,17 @@ class NoteTaker:
         self.explanations: dict[str, Explanation] = {}
 
     def judged(
-        self, pod: Pod, pod_class: PodClass, judge: Judge, hearing: Hearing | None, points: Floats | int
+        self,
+        pod: Pod,
+        pod_class: PodClass,
+        framework: Framework,
+        extender_round: ExtenderRound | None,
+        points: Floats | int,
     ) -> None:
-        self.explanations[pod.name] = judge.explain(pod_class, hearing, points)
+        self.explanations[pod.name] = framework.explain(pod_class, extender_round, points)
 
-    def refused(self, pods: Sequence[Pod], pod_class: PodClass, judge: Judge) -> None:
-        self.explanations |= dict.fromkeys((pod.name for pod in pods), judge.explain(pod_class))
+    def refused(self, pods: Sequence[Pod], pod_class: PodClass, framework: Framework) -> None:
+        self.explanations |= dict.fromkeys((pod.name for pod in pods), framework.explain(pod_class))
 
     def gated(self, pod: Pod) -> None:
         self.explanations[pod.name] = {"feasible": [], "rejected": {}, "scores": {}}

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from scheduler.framework.context import Scene
+from scheduler.framework.context import PlacementContext
 from scheduler.framework.cycle import Forbidden
 from scheduler.framework.interface import Check, PerNode, Reach, Relative, Score, Scorer, fixed
 from scheduler.state.classes import PodClass
@@ -75,13 +75,13 @@ def _points(column: Any) -> Ints:
 
 
 class PluginFilter(_Adapter):
-    def checks(self, pod: PodClass, scene: Scene) -> list[Check]:
-        nodes = Nodes(scene.nodes)
+    def checks(self, pod: PodClass, context: PlacementContext) -> list[Check]:
+        nodes = Nodes(context.nodes)
         reason = str(getattr(self.plugin, "reason", f"node(s) didn't satisfy plugin(s) [{self.name}]"))
 
         def passing() -> Mask:
             mask: Mask | None = self._ask("filter", pod, nodes, _verdicts)
-            return scene.nodes.everywhere if mask is None else mask
+            return context.nodes.everywhere if mask is None else mask
 
         first = passing()
         if not nodes._read_load:
@@ -90,8 +90,8 @@ class PluginFilter(_Adapter):
 
 
 class PluginScorer(_Adapter):
-    def score(self, pod: PodClass, scene: Scene) -> Score | None:
-        nodes = Nodes(scene.nodes)
+    def score(self, pod: PodClass, context: PlacementContext) -> Score | None:
+        nodes = Nodes(context.nodes)
         first = self._ask("score", pod, nodes, _points)
         if not nodes._read_load:
             return None if first is None else PerNode(first.__getitem__)
@@ -110,5 +110,5 @@ class Renamed:
     name: str
     scorer: Scorer
 
-    def score(self, pod: PodClass, scene: Scene) -> Score | None:
-        return self.scorer.score(pod, scene)
+    def score(self, pod: PodClass, context: PlacementContext) -> Score | None:
+        return self.scorer.score(pod, context)

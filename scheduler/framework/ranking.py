@@ -3,7 +3,7 @@
 import numpy as np
 
 from models.records import Decision
-from scheduler.framework.context import Scene
+from scheduler.framework.context import PlacementContext
 from scheduler.framework.filter_runner import Changed
 from scheduler.framework.interface import PerNode, Relative, Score
 from scheduler.placement.profiles import Profile
@@ -19,14 +19,14 @@ _OUT = -np.inf
 class Ranking:
     _local: Floats  # the sum of the per-node scores, from the first call of `ranks` on
 
-    def __init__(self, pod: PodClass, scene: Scene, profile: Profile) -> None:
-        self._nodes = scene.nodes
+    def __init__(self, pod: PodClass, context: PlacementContext, profile: Profile) -> None:
+        self._nodes = context.nodes
         self._scores: list[tuple[str, int, Score]] = []
         self._constant = 0
         self._per_node: list[tuple[PerNode, int]] = []
         self._relative: list[tuple[Relative, int]] = []
         for scorer, weight in profile.scorers:
-            score = scorer.score(pod, scene)
+            score = scorer.score(pod, context)
             if score is None:
                 continue
             self._scores.append((scorer.name, weight, score))
@@ -36,10 +36,10 @@ class Ranking:
                 self._relative.append((score, weight))
             else:
                 self._constant += weight * score
-        self._group_score = groups.group_score(pod, scene)
+        self._group_score = groups.group_score(pod, context)
         if self._group_score:
             self._per_node.append((self._group_score, _GROUP_STEP))
-        self._changed = Changed(scene.nodes)
+        self._changed = Changed(context.nodes)
 
     def ranks(self, feasible: Mask, all_feasible: bool = False) -> Floats:
         """A whole number per node, highest for the best. It is good until the next call."""

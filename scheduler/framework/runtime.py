@@ -1,13 +1,13 @@
-"""The filters and scorers of one profile, over one scene."""
+"""The filters and scorers of one profile, over one context."""
 
 from functools import lru_cache
 
 import numpy as np
 
 from models.results import Explanation
-from scheduler.framework.context import Scene
-from scheduler.framework.extenders.rounds import Hearing
-from scheduler.framework.filter_runner import Sieve
+from scheduler.framework.context import PlacementContext
+from scheduler.framework.extenders.rounds import ExtenderRound
+from scheduler.framework.filter_runner import FilterRunner
 from scheduler.framework.ranking import Ranking
 from scheduler.placement.filters.volumes import one_pod_claims
 from scheduler.placement.profiles import Profile
@@ -18,21 +18,21 @@ from scheduler.state.table import Floats
 _MOST_CLASSES = 128
 
 
-class Judge:
-    def __init__(self, scene: Scene, profile: Profile) -> None:
-        self.scene = scene
+class Framework:
+    def __init__(self, context: PlacementContext, profile: Profile) -> None:
+        self.context = context
         self.profile = profile
-        self.batch_profile = profile  # may be narrowed to the rules that concern the scene's batch
+        self.batch_profile = profile  # may be narrowed to the rules that concern the context's batch
 
         @lru_cache(_MOST_CLASSES)
-        def sieve(pod: PodClass) -> Sieve:
-            return Sieve(pod, scene, profile.of(pod).filters)
+        def filters(pod: PodClass) -> FilterRunner:
+            return FilterRunner(pod, context, profile.of(pod).filters)
 
         @lru_cache(_MOST_CLASSES)
         def ranking(pod: PodClass) -> Ranking:
-            return Ranking(pod, scene, profile.of(pod))
+            return Ranking(pod, context, profile.of(pod))
 
-        self.sieve = sieve
+        self.filters = filters
         self.ranking = ranking
 
     def depends_on_others(self, pod: PodClass) -> bool:
@@ -40,26 +40,28 @@ class Judge:
         return (
             pod.depends_on_others
             or self.profile.of(pod).spreads_by_default
-            or bool(pod.spec.claims and one_pod_claims(pod.spec, self.scene.state))
+            or bool(pod.spec.claims and one_pod_claims(pod.spec, self.context.state))
         )
 
     def counts_any(self, pod: PodClass, others: set[PodClass]) -> bool:
         """Whether a filter's verdict on this class depends on where the pods of those classes are."""
-        return any(not peers.classes.isdisjoint(others) for peers in self.sieve(pod).peers)
+        return any(not peers.classes.isdisjoint(others) for peers in self.filters(pod).peers)
 
-    def explain(self, pod: PodClass, hearing: Hearing | None = None, points: Floats | int = 0) -> Explanation:
-        """The hearing and its points are the extenders' say on one pod of the class."""
-        names, sieve = self.scene.nodes.names, self.sieve(pod)
+    def explain(
+        self, pod: PodClass, extender_round: ExtenderRound | None = None, points: Floats | int = 0
+    ) -> Explanation:
+        """The round and its points are the extenders' say on one pod of the class."""
+        names, filters = self.context.nodes.names, self.filters(pod)
         rejected: dict[str, list[str]] = {}
-        for reason, nodes in (*sieve.rejections(), *(hearing.rejections if hearing else ())):
+        for reason, nodes in (*filters.rejections(), *(extender_round.rejections if extender_round else ())):
             for row in np.flatnonzero(nodes).tolist():
                 rejected.setdefault(names[row], []).append(reason)
-        feasible = hearing.feasible if hearing else sieve.feasible()[0]
+        feasible = extender_round.feasible if extender_round else filters.feasible()[0]
         scores = {}
         if feasible.any():
             ranking = self.ranking(pod)
             scores = ranking.breakdown(feasible, ranking.ranks(feasible) + points)
-            for extender, given in hearing.scores.items() if hearing else ():
+            for extender, given in extender_round.scores.items() if extender_round else ():
                 for name, parts in scores.items():
-                    parts[extender] = int(given[self.scene.nodes.rows[name]])
+                    parts[extender] = int(given[self.context.nodes.rows[name]])
         return {"feasible": list(scores), "rejected": dict(sorted(rejected.items())), "scores": scores}

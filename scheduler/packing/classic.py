@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from scheduler.packing.fill import Fill
-from scheduler.packing.limits import Budget
+from scheduler.packing.limits import PurchaseLimits
 from scheduler.packing.options import MOST_OPTIONS
 from scheduler.packing.problem import Bin, Problem
 from scheduler.state.table import Ints, Mask
@@ -14,8 +14,8 @@ _ACCELERATORS = ("nvidia.com/gpu", "amd.com/gpu", "aws.amazon.com/neuron")
 _CPU, _MEMORY, _PODS = range(3)
 
 
-def pack_classic(problem: Problem, budget: Budget, wanted: Counter[int] | None = None) -> list[Bin]:
-    """Packs all the units, or so many of each demand, and spends the budget."""
+def pack_classic(problem: Problem, limits: PurchaseLimits, wanted: Counter[int] | None = None) -> list[Bin]:
+    """Packs all the units, or so many of each demand, and charges the limits."""
     market, demands = problem.market, problem.demands
     left = [len(demand.units) if wanted is None else wanted[n] for n, demand in enumerate(demands)]
     # Upstream packs pods with the same constraints and accelerators together, and apart from all others.
@@ -23,7 +23,7 @@ def pack_classic(problem: Problem, budget: Budget, wanted: Counter[int] | None =
     for number, demand in enumerate(demands):
         wants = dict(zip(problem.resources, demand.request.tolist(), strict=True))
         accelerators = tuple(bool(wants.get(name)) for name in _ACCELERATORS)
-        groups.setdefault((demand.priority if budget else 0, id(demand.admitted), accelerators), []).append(
+        groups.setdefault((demand.priority if limits else 0, id(demand.admitted), accelerators), []).append(
             number
         )
     fitted = np.stack([market.table.column(name).offered for name in _ACCELERATORS], axis=1)
@@ -35,14 +35,14 @@ def pack_classic(problem: Problem, budget: Budget, wanted: Counter[int] | None =
             admitted = demands[members[0]].admitted & market.in_pool(pool)
             # A type with an accelerator that the pods do not use is a last resort.
             for viable in (admitted & (fitted == accelerators).all(axis=1), admitted):
-                bins += _Group(problem, budget, members, left).pack(viable)
+                bins += _Group(problem, limits, members, left).pack(viable)
     return bins
 
 
 class _Group:
-    def __init__(self, problem: Problem, budget: Budget, members: list[int], left: list[int]) -> None:
+    def __init__(self, problem: Problem, limits: PurchaseLimits, members: list[int], left: list[int]) -> None:
         self._problem = problem
-        self._budget = budget
+        self._limits = limits
         self._left = left
         self._queue = [number for number in members if left[number]]  # largest first
 
@@ -51,7 +51,7 @@ class _Group:
         types: Ints | None = None
         while self._queue:
             if types is None:
-                types, sizes = self._smallest_first(viable & self._budget.affordable())
+                types, sizes = self._smallest_first(viable & self._limits.affordable())
                 holders = {
                     number: (self._problem.room[types] >= self._problem.demands[number].request).all(axis=1)
                     for number in self._queue
@@ -73,12 +73,12 @@ class _Group:
             again = min(
                 max(0, self._left[number] - spare[number] - 1) // count for number, count in counts.items()
             )
-            quantity = self._budget.spend(options[0], 1 if self._budget else 1 + again)
+            quantity = self._limits.spend(options[0], 1 if self._limits else 1 + again)
             bins += [Bin(options[0], counts, options)] * quantity
             for number, count in counts.items():
                 self._left[number] -= quantity * count
             self._queue = [number for number in self._queue if self._left[number]]
-            if self._budget and not self._budget.affordable()[types].all():
+            if self._limits and not self._limits.affordable()[types].all():
                 types = None
         return bins
 

@@ -1,7 +1,7 @@
 """Settles the rules that reach beyond one node, such as zone spread, before any packing.
 
-A site is one combination of values of the topology keys in play. Stand-in nodes for each site join the
-real ones, and the placement filters say which site each pod may have. The packer then keeps it there.
+A domain is one combination of values of the topology keys in play. Stand-in nodes for each domain join the
+real ones, and the placement filters say which domain each pod may have. The packer then keeps it there.
 """
 
 from collections import Counter
@@ -11,9 +11,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from models.labels import HOSTNAME
-from scheduler.framework.context import Scene
+from scheduler.framework.context import PlacementContext
 from scheduler.framework.priority import priority
-from scheduler.framework.runtime import Judge
+from scheduler.framework.runtime import Framework
 from scheduler.packing.fitting import Fitting
 from scheduler.packing.units import Unit
 from scheduler.placement.filters.node_affinity import wanted
@@ -22,28 +22,28 @@ from scheduler.placement.queue import line_up, serve
 from scheduler.state.classes import PodClass
 from scheduler.state.table import Ints, Mask
 
-# Gives ways to site the units, the most wanted first. Each has the number of a site for every unit.
+# Gives choices of domain, the most wanted first. Each has the number of a domain for every unit.
 Ranker = Callable[[list[Unit], list[Mask], Fitting], Iterable[list[int]]]
-_MOST_TRIALS = 2000
+_MOST_ATTEMPTS = 2000
 
 
-def assign_sites(units: list[Unit], fitting: Fitting, rank: Ranker | None = None) -> list[tuple[Unit, str]]:
-    """Give a site to each unit that needs one. Returns those that none suits, with the filter's reason."""
+def assign_domains(units: list[Unit], fitting: Fitting, rank: Ranker | None = None) -> list[tuple[Unit, str]]:
+    """Give a domain to each unit that needs one. Returns those that none suits, with the filter's reason."""
     classes = {pod for unit in units for pod in unit.mix}
     rules = {pod: peers for pod in classes if (peers := fitting.needs(pod).beyond_node)}
     if not rules:
         return []
-    # A pod with no such rule still needs a known site if another pod's rule counts it.
+    # A pod with no such rule still needs a known domain if another pod's rule counts it.
     counted = set().union(*{each.classes for peers in rules.values() for each in peers})
     involved = rules.keys() | (classes & counted)
     keys = sorted({each.key for peers in rules.values() for each in peers})
     savepoint = fitting.state.savepoint()
     try:
-        sites = _Sites(fitting, keys, involved)
+        domains = _DomainChooser(fitting, keys, involved)
         settling = [unit for unit in units if not involved.isdisjoint(unit.mix)]
-        stuck = sites.settle_all(settling)
-        if rank and len(sites.masks) > 1:
-            sites.improve([unit for unit in units if unit not in stuck], rank)
+        stuck = domains.settle_all(settling)
+        if rank and len(domains.masks) > 1:
+            domains.improve([unit for unit in units if unit not in stuck], rank)
         return list(stuck.items())
     finally:
         fitting.state.undo(savepoint)
@@ -57,29 +57,29 @@ def _numbered(columns: list[Ints]) -> Ints:
     return numbers
 
 
-class _Sites:
+class _DomainChooser:
     def __init__(self, fitting: Fitting, keys: list[str], involved: set[PodClass]) -> None:
         self._fitting = fitting
         state, offers = fitting.state, fitting.market.table
-        self._site = _numbered([offers.domains(key).codes for key in keys])
+        self._domain = _numbered([offers.domains(key).codes for key in keys])
         # A spread counts only the nodes that its pod's affinity and tolerations let in, so offers
         # that differ in that need stand-ins of their own.
         inclusion = {
             mask.tobytes(): mask for pod in involved for mask in (wanted(pod, offers), tolerated(pod, offers))
         }
-        kinds = _numbered([self._site, *(inclusion[key].astype(np.int64) for key in sorted(inclusion))])
+        kinds = _numbered([self._domain, *(inclusion[key].astype(np.int64) for key in sorted(inclusion))])
         usable = np.flatnonzero(np.any([fitting.holding({pod: 1}) for pod in involved], axis=0))
         _, firsts, kind_of = np.unique(kinds[usable], return_index=True, return_inverse=True)
         self._stand_in = dict(zip(usable.tolist(), usable[firsts][kind_of].tolist(), strict=True))
         for row in usable[firsts].tolist():
             state.put("node.planned", offers.nodes[row])
-        self.judge = Judge(Scene(state), fitting.profile)
-        self.masks = [fitting.shared(self._site == number) for number in np.unique(self._site[usable])]
+        self.framework = Framework(PlacementContext(state), fitting.profile)
+        self.masks = [fitting.shared(self._domain == number) for number in np.unique(self._domain[usable])]
         self._reasons: dict[Unit, str] = {}
         self._choices: dict[frozenset[tuple[PodClass, int]], list[tuple[str, Mask]]] = {}
 
     def settle_all(self, units: list[Unit], given: dict[Unit, Mask] | None = None) -> dict[Unit, str]:
-        """Give each unit its first site that the filters allow, or the given one. Returns those left out."""
+        """Give each unit the first domain that the filters allow, or the given one. Returns the rest."""
         state = self._fitting.state
         lines = line_up(
             (
@@ -96,35 +96,35 @@ class _Sites:
         stuck = serve(
             lines,
             lambda _, unit: self._settle(unit, given[unit] if given else None),
-            self.judge.counts_any,
-            self.judge.depends_on_others,
+            self.framework.counts_any,
+            self.framework.depends_on_others,
         )
         state.undo(savepoint)
-        return {unit: self._reasons[line.turns[0][1]] for line in stuck for _, unit in line.turns}
+        return {unit: self._reasons[line.entries[0][1]] for line in stuck for _, unit in line.entries}
 
     def improve(self, units: list[Unit], rank: Ranker) -> None:
         """Take the first of the ranked ways that the filters allow, if one is found soon."""
-        found = {unit: unit.site for unit in units if unit.site is not None}
+        found = {unit: unit.domain for unit in units if unit.domain is not None}
         tried: set[object] = set()
         for way in rank(units, self.masks, self._fitting) if found else ():
-            given = {unit: site for unit, site in zip(units, way, strict=True) if unit in found}
+            given = {unit: domain for unit, domain in zip(units, way, strict=True) if unit in found}
             key = frozenset(
-                Counter((frozenset(unit.mix.items()), site) for unit, site in given.items()).items()
+                Counter((frozenset(unit.mix.items()), domain) for unit, domain in given.items()).items()
             )
             if key in tried:
                 continue
-            if not self.settle_all(list(given), {unit: self.masks[site] for unit, site in given.items()}):
+            if not self.settle_all(list(given), {unit: self.masks[domain] for unit, domain in given.items()}):
                 return
             tried.add(key)
-            if len(tried) == _MOST_TRIALS:
+            if len(tried) == _MOST_ATTEMPTS:
                 break
-        for unit, site in found.items():
-            unit.site = site
+        for unit, domain in found.items():
+            unit.domain = domain
 
     def _settle(self, unit: Unit, only: Mask | None) -> bool:
         state = self._fitting.state
-        for node, site in self._choices_for(unit):
-            if only is not None and site is not only:
+        for node, domain in self._choices_for(unit):
+            if only is not None and domain is not only:
                 continue
             savepoint = state.savepoint()
             for pod in unit.pods:
@@ -134,19 +134,19 @@ class _Sites:
                     break
                 state.put("pod.placed", replace(pod, node=node, waiting=None))
             else:
-                unit.site = site
+                unit.domain = domain
                 return True
         return False
 
     def _objection(self, pod: PodClass, node: str) -> str | None:
-        row = self.judge.scene.nodes.rows[node]
-        for check in self.judge.sieve(pod).checks:
+        row = self.framework.context.nodes.rows[node]
+        for check in self.framework.filters(pod).checks:
             if check.peers and check.peers.key != HOSTNAME and not check.allows(row):
                 return check.reason
         return None
 
     def _choices_for(self, unit: Unit) -> list[tuple[str, Mask]]:
-        """Each site that can hold the unit, as a stand-in and the site's offers: by weight, then by price."""
+        """Each domain that can hold the unit, as a stand-in and its offers: by weight, then by price."""
         key = frozenset(unit.mix.items())
         if key not in self._choices:
             market = self._fitting.market
@@ -155,9 +155,12 @@ class _Sites:
             )
             rows = np.flatnonzero(self._fitting.holding(unit.mix) & self._fitting.affordable)
             rows = rows[np.argsort(-weights[rows], kind="stable")]
-            best = rows[np.sort(np.unique(self._site[rows], return_index=True)[1])].tolist()
+            best = rows[np.sort(np.unique(self._domain[rows], return_index=True)[1])].tolist()
             self._choices[key] = [
-                (market.table.names[self._stand_in[row]], self._fitting.shared(self._site == self._site[row]))
+                (
+                    market.table.names[self._stand_in[row]],
+                    self._fitting.shared(self._domain == self._domain[row]),
+                )
                 for row in best
             ]
         return self._choices[key]

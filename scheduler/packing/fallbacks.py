@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from scheduler.packing.limits import Budget
+from scheduler.packing.limits import PurchaseLimits
 from scheduler.packing.options import MOST_OPTIONS
 from scheduler.packing.problem import Bin, Problem
 
 
-def fallbacks(problem: Problem, bins: list[Bin], spent: Budget) -> list[tuple[str, ...]]:
+def fallbacks(problem: Problem, bins: list[Bin], spent: PurchaseLimits) -> list[tuple[str, ...]]:
     """Nodes of one type and price get the same options, so that they make one packing."""
     market = problem.market
     keys, common = [], dict[object, dict[str, int]]()

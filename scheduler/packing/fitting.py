@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from models.labels import HOSTNAME
 from models.specs import MAX_AMOUNT, Resources
-from scheduler.framework.context import Scene
-from scheduler.framework.filter_runner import Sieve
+from scheduler.framework.context import PlacementContext
+from scheduler.framework.filter_runner import FilterRunner
 from scheduler.framework.interface import Peers
-from scheduler.packing.limits import Budget
+from scheduler.packing.limits import PurchaseLimits
 from scheduler.packing.market import Market
 from scheduler.placement.filters import resources
 from scheduler.placement.profiles import Profile
@@ -45,23 +45,25 @@ class Fitting:
         self.state = state
         self.profile = profile
         self.market = Market.of(state)
-        self._scene = Scene(state, self.market.table)
+        self._context = PlacementContext(state, self.market.table)
         self._needs: dict[PodClass, Needs] = {}
         self._masks: dict[bytes, Mask] = {}
 
     @cached_property
-    def budget(self) -> Budget:
+    def limits(self) -> PurchaseLimits:
         """As it stood when first asked for. Spend only from a copy."""
-        return Budget(self.state, self.market)
+        return PurchaseLimits(self.state, self.market)
 
     @cached_property
     def affordable(self) -> Mask:
-        return self.budget.affordable()
+        return self.limits.affordable()
 
-    def sieve(self, pod: PodClass) -> Sieve:
+    def filters(self, pod: PodClass) -> FilterRunner:
         """Every filter but the one on size, over the offers."""
         sizer = self._sizer(pod)
-        return Sieve(pod, self._scene, [each for each in self.profile.of(pod).filters if each is not sizer])
+        return FilterRunner(
+            pod, self._context, [each for each in self.profile.of(pod).filters if each is not sizer]
+        )
 
     def _sizer(self, pod: PodClass) -> resources.NodeResourcesFit:
         filters = self.profile.of(pod).filters
@@ -70,13 +72,13 @@ class Fitting:
 
     def needs(self, pod: PodClass) -> Needs:
         if pod not in self._needs:
-            sieve, admitted = self.sieve(pod), self.market.holds_daemons
-            for check in sieve.checks:
+            filters, admitted = self.filters(pod), self.market.holds_daemons
+            for check in filters.checks:
                 if check.peers is None:
                     admitted = admitted & check.passes(ALL)
             counts = self._sizer(pod).counts
             request = {name: amount for name, amount in pod.spec.requests.items() if counts(name)}
-            self._needs[pod] = Needs(request | {"pods": 1}, self.shared(admitted), sieve.peers)
+            self._needs[pod] = Needs(request | {"pods": 1}, self.shared(admitted), filters.peers)
         return self._needs[pod]
 
     def shared(self, mask: Mask) -> Mask:

@@ -25,12 +25,12 @@ def _pool_of(node: Node) -> str | None:
     return node.purchase.node_pool if node.purchase else node.labels.get(NODE_POOL)
 
 
-class Budget:
+class PurchaseLimits:
     def __init__(self, state: ClusterState, market: Market) -> None:
         self._market = market
         nodes = state.all(Node).values()
         self._names: list[tuple[str, str]] = []  # the pool and resource of each limit; empty for the cost cap
-        self.limits: list[int] = []
+        self._ceilings: list[int] = []
         self.left: list[int] = []
         self.charges: list[Ints] = []  # for each limit, what each offer uses of it
         for pool in market.pools:
@@ -49,11 +49,11 @@ class Budget:
 
     def __bool__(self) -> bool:
         """Whether there is any limit."""
-        return bool(self.limits)
+        return bool(self._ceilings)
 
     def _add(self, name: tuple[str, str], limit: int, used: int, charges: list[int]) -> None:
         self._names.append(name)
-        self.limits.append(limit)
+        self._ceilings.append(limit)
         self.left.append(max(0, limit - used))
         self.charges.append(np.array(charges, np.int64))
 
@@ -86,7 +86,7 @@ class Budget:
         """The limits that keep these offers from being bought, with their numbers."""
         found = []
         for (pool, resource), limit, left, charges in zip(
-            self._names, self.limits, self.left, self.charges, strict=True
+            self._names, self._ceilings, self.left, self.charges, strict=True
         ):
             blocked = charges[offers & (charges > left)]
             if not blocked.size:

@@ -10,7 +10,7 @@ from models.batches import ProposedNode
 from models.labels import CAPACITY_TYPE, ZONE
 from models.records import Node, Packing, Pod
 from scheduler.packing.fitting import Fitting, Mix
-from scheduler.packing.limits import Budget
+from scheduler.packing.limits import PurchaseLimits
 from scheduler.packing.market import Market
 from scheduler.placement.profiles import Profile
 from scheduler.state import ClusterState
@@ -70,7 +70,7 @@ def narrow_options(state: ClusterState, entries: list[Entry], profile: Profile) 
 
 def narrow_to_limits(state: ClusterState, market: Market) -> None:
     """Drop the options that could pass a limit, now that more nodes have been bought under it."""
-    if not (budget := Budget(state, market)):
+    if not (limits := PurchaseLimits(state, market)):
         return
     awaited = [
         (node, packing)
@@ -82,7 +82,7 @@ def narrow_to_limits(state: ClusterState, market: Market) -> None:
     for node, packing in {packing.name: (node, packing) for node, packing in awaited}.values():
         rows = {name: row for name in packing.options if (row := offer_row(market, node, name)) is not None}
         own = rows.get(packing.instance_type)
-        light = None if own is None else budget.no_heavier(own, len(awaited))
+        light = None if own is None else limits.no_heavier(own, len(awaited))
         _keep(state, packing, {name for name, row in rows.items() if light is not None and light[row]})
 
 

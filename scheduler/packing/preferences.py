@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from models.labels import HOSTNAME
 from models.records import Node
 from models.specs import NodeTerm, PodSpec
-from scheduler.framework.context import Classes, Scene
+from scheduler.framework.context import Classes, PlacementContext
 from scheduler.packing.fitting import Fitting
-from scheduler.packing.limits import Budget
+from scheduler.packing.limits import PurchaseLimits
 from scheduler.packing.problem import Bin, Problem
 from scheduler.packing.units import Unit
 from scheduler.placement.filters.taints import untolerated
@@ -24,7 +24,7 @@ from scheduler.state.table import Floats, Ints
 # Against the weights of affinity terms, which run from 1 to 100.
 _TAINT, _SPREAD, _DEFAULT_SPREAD, _GROUP = -150, -50, -10, 1000
 
-Seating = list[tuple[Bin, list[Unit]]]
+Layout = list[tuple[Bin, list[Unit]]]
 
 
 class _Pull(NamedTuple):
@@ -55,17 +55,17 @@ def hardened(spec: PodSpec) -> PodSpec:
     )
 
 
-def honour_preferences(problem: Problem, seating: Seating, fitting: Fitting, budget: Budget) -> Seating:
-    likes = _Likes(fitting, {pod for _, units in seating for unit in units for pod in unit.mix})
+def honour_preferences(problem: Problem, layout: Layout, fitting: Fitting, limits: PurchaseLimits) -> Layout:
+    likes = _Likes(fitting, {pod for _, units in layout for unit in units for pod in unit.mix})
     if not likes.offers and not likes.pulls:
-        return seating
-    return likes.reseat(problem, likes.choose_offers(problem, seating, budget))
+        return layout
+    return likes.rearrange(problem, likes.choose_offers(problem, layout, limits))
 
 
 class _Likes:
     def __init__(self, fitting: Fitting, classes: set[PodClass]) -> None:
         self.state, self.table = fitting.state, fitting.market.table
-        scene = Scene(self.state, self.table)
+        context = PlacementContext(self.state, self.table)
         self.offers: dict[PodClass, Floats] = {}
         self.pulls: dict[PodClass, list[_Pull]] = {}
         self.felt: dict[PodClass, set[tuple[str, Classes]]] = {}
@@ -75,18 +75,18 @@ class _Likes:
                 self.offers[pod] = 1.0 * preferred_weights(pod, self.table) + _TAINT * (
                     0 if taints is None else taints
                 )
-            if pulls := _pulls(pod, scene):
+            if pulls := _pulls(pod, context):
                 self.pulls[pod] = pulls
         for key, counted in {pull[:2] for pulls in self.pulls.values() for pull in pulls}:
             for pod in counted & classes:
                 self.felt.setdefault(pod, set()).add((key, counted))
 
-    def choose_offers(self, problem: Problem, seating: Seating, budget: Budget) -> Seating:
+    def choose_offers(self, problem: Problem, layout: Layout, limits: PurchaseLimits) -> Layout:
         market, tallies, chosen = problem.market, _Tallies(self), []
-        for node, units in seating:
+        for node, units in layout:
             mix = sum((Counter(unit.mix) for unit in units), Counter[PodClass]())
             tier = next(each for each in market.tiers if each[node.offer])
-            equal = tier & (market.prices == market.prices[node.offer]) & budget.no_heavier(node.offer)
+            equal = tier & (market.prices == market.prices[node.offer]) & limits.no_heavier(node.offer)
             rows = np.flatnonzero(equal & problem.holding(node.counts.items()))
             if len(rows) > 1:
                 merit = sum(count * tallies.merit(pod, rows, None) for pod, count in mix.items())
@@ -96,23 +96,25 @@ class _Likes:
             chosen.append((node, units))
         return chosen
 
-    def reseat(self, problem: Problem, seating: Seating) -> Seating:
+    def rearrange(self, problem: Problem, layout: Layout) -> Layout:
         """Units of one demand may change places. Those that prefer something choose first."""
-        seated = {unit for _, units in seating for unit in units}
-        offers = np.array([node.offer for node, _ in seating])
-        seats: dict[int, dict[int, int]] = {}
-        for position, (node, _) in enumerate(seating):
+        placed = {unit for _, units in layout for unit in units}
+        offers = np.array([node.offer for node, _ in layout])
+        slots: dict[int, dict[int, int]] = {}
+        for position, (node, _) in enumerate(layout):
             for number, count in node.counts.items():
-                seats.setdefault(number, {})[position] = count
-        free = {number: (np.array(list(at)), np.array(list(at.values()))) for number, at in seats.items()}
-        turns = [
+                slots.setdefault(number, {})[position] = count
+        free = {number: (np.array(list(at)), np.array(list(at.values()))) for number, at in slots.items()}
+        entries = [
             (number, unit)
             for number, demand in enumerate(problem.demands)
             for unit in demand.units
-            if unit in seated
+            if unit in placed
         ]
-        tallies, result = _Tallies(self, len(seating)), [(node, list[Unit]()) for node, _ in seating]
-        for number, unit in sorted(turns, key=lambda turn: (self._turn(turn[1]), turn[1].pods[0].arrival)):
+        tallies, result = _Tallies(self, len(layout)), [(node, list[Unit]()) for node, _ in layout]
+        for number, unit in sorted(
+            entries, key=lambda cycle: (self._cycle(cycle[1]), cycle[1].pods[0].arrival)
+        ):
             positions, left = free[number]
             merit = sum(tallies.merit(pod, offers[positions], positions) for pod in unit.mix)
             best = int(np.where(left > 0, merit, -np.inf).argmax())
@@ -123,7 +125,7 @@ class _Likes:
                 tallies.add(pod, count, int(offers[position]), position)
         return result
 
-    def _turn(self, unit: Unit) -> int:
+    def _cycle(self, unit: Unit) -> int:
         """Pods that others are drawn to or kept from go before those, and the indifferent go last."""
         caring = any(pod in self.offers or pod in self.pulls for pod in unit.mix)
         felt = any(pod in self.felt for pod in unit.mix)
@@ -167,15 +169,17 @@ class _Tallies:
         return self._counts[key, classes]
 
 
-def _pulls(pod: PodClass, scene: Scene) -> list[_Pull]:
+def _pulls(pod: PodClass, context: PlacementContext) -> list[_Pull]:
     spec, groups = pod.spec, pod.groups
-    pulls = [_Pull(term.key, scene.selected(term), weight) for term, weight in pod.weighted_preferences]
-    pulls += [_Pull(HOSTNAME, scene.members(name), _GROUP) for name in groups.prefer]
-    pulls += [_Pull(HOSTNAME, scene.members(name), -_GROUP) for name in groups.avoid]
+    pulls = [_Pull(term.key, context.selected(term), weight) for term, weight in pod.weighted_preferences]
+    pulls += [_Pull(HOSTNAME, context.members(name), _GROUP) for name in groups.prefer]
+    pulls += [_Pull(HOSTNAME, context.members(name), -_GROUP) for name in groups.avoid]
     for each in spec.spreads:
         if not each.hard:
             selector = with_own_labels(each.selector, spec.labels, each.match_label_keys)
-            pulls.append(_Pull(each.key, scene.siblings(pod, selector), _SPREAD))
-    if not spec.spreads and (selector := default_selector(pod, scene)):
-        pulls += [_Pull(each.key, scene.siblings(pod, selector), _DEFAULT_SPREAD) for each in SYSTEM_DEFAULTS]
+            pulls.append(_Pull(each.key, context.siblings(pod, selector), _SPREAD))
+    if not spec.spreads and (selector := default_selector(pod, context)):
+        pulls += [
+            _Pull(each.key, context.siblings(pod, selector), _DEFAULT_SPREAD) for each in SYSTEM_DEFAULTS
+        ]
     return pulls

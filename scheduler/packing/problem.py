@@ -30,7 +30,7 @@ class Demand:
 
     request: Ints  # by Problem.resources
     admitted: Mask  # by offer, whatever its size
-    unsited: Mask  # the same before it was given a site, which is what minValues counts
+    unlocated: Mask  # the same before it was given a domain, which is what minValues counts
     shares: tuple[Share, ...]
     priority: int
     units: list[Unit] = field(default_factory=list)
@@ -54,17 +54,17 @@ class Problem:
 
     def holding(self, counts: Iterable[tuple[int, int]]) -> Mask:
         """The offers that can hold so many units of these demands, caps aside."""
-        mask = sited = self.market.table.everywhere
+        mask = located = self.market.table.everywhere
         total = [0] * len(self.resources)
         for number, count in counts:
             demand = self.demands[number]
-            mask, sited = mask & demand.unsited, sited & demand.admitted
+            mask, located = mask & demand.unlocated, located & demand.admitted
             total = [
                 so_far + count * amount for so_far, amount in zip(total, demand.request.tolist(), strict=True)
             ]
         for room, amount in zip(self.room.T, total, strict=True):
             mask = mask & (room >= amount)
-        return self.market.varied(mask) & sited
+        return self.market.varied(mask) & located
 
 
 def _caps(units: list[Unit], fitting: Fitting) -> tuple[list[int], dict[PodClass, list[Share]]]:
@@ -105,23 +105,25 @@ def make_problem(units: list[Unit], fitting: Fitting) -> Problem:
     demands: dict[object, Demand] = {}
     by_mix: dict[object, Demand] = {}
     for unit in units:
-        mix_key = (id(unit.site), *unit.mix.items())
+        mix_key = (id(unit.domain), *unit.mix.items())
         if mix_key not in by_mix:
             request = fitting.request(unit.mix)
             amounts = tuple(request.get(resource, 0) for resource in resources)
-            admitted = unsited = fitting.admitted(unit.mix)
+            admitted = unlocated = fitting.admitted(unit.mix)
             if fitting.market.min_values:
                 holders = fitting.holding(unit.mix)
                 pools = [fitting.market.in_pool(pool) for pool in fitting.market.pools]
                 admitted = fitting.shared(
                     admitted & np.any([each for each in pools if (each & holders).any()], axis=0)
                 )
-            if unit.site is not None:
-                admitted = fitting.shared(admitted & unit.site)
+            if unit.domain is not None:
+                admitted = fitting.shared(admitted & unit.domain)
             rank = max(priority(pod.spec, fitting.state) for pod in unit.mix)
-            demand = Demand(np.array(amounts, np.int64), admitted, unsited, _unit_shares(unit, shares), rank)
+            demand = Demand(
+                np.array(amounts, np.int64), admitted, unlocated, _unit_shares(unit, shares), rank
+            )
             by_mix[mix_key] = demands.setdefault(
-                (amounts, id(admitted), id(unsited), demand.shares, rank), demand
+                (amounts, id(admitted), id(unlocated), demand.shares, rank), demand
             )
         by_mix[mix_key].units.append(unit)
     room = np.stack([fitting.market.table.column(resource).free for resource in resources], axis=1)

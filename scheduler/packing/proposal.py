@@ -11,14 +11,14 @@ from models.batches import Proposal
 from models.records import NodePool, Pod
 from models.specs import digest
 from scheduler.packing.classic import pack_classic
-from scheduler.packing.cost.domain_search import cheapest_sitings
+from scheduler.packing.cost.domain_search import cheapest_domain_choices
 from scheduler.packing.cost.packer import lower_bound, pack_cheapest, safely_below
 from scheduler.packing.cost.search import Known
-from scheduler.packing.domains import assign_sites
+from scheduler.packing.domains import assign_domains
 from scheduler.packing.fallbacks import fallbacks
 from scheduler.packing.fitting import Fitting
-from scheduler.packing.limits import Budget
-from scheduler.packing.preferences import Seating, hardened, honour_preferences
+from scheduler.packing.limits import PurchaseLimits
+from scheduler.packing.preferences import Layout, hardened, honour_preferences
 from scheduler.packing.problem import Bin, Problem, make_problem
 from scheduler.packing.refusals import limited, why_not_alone
 from scheduler.packing.units import Unit, form_units
@@ -70,39 +70,39 @@ def _solve(state: ClusterState, profile: Profile, *, prove: bool) -> tuple[Propo
         units = _units([pod for pod in pods if pod.name not in refusals], fitting, refusals)
         if not units:
             return nothing, 0.0
-        problem, budget = make_problem(units, fitting), copy(fitting.budget)
+        problem, limits = make_problem(units, fitting), copy(fitting.limits)
         if settings.packer == "cost":
-            bins, bound = pack_cheapest(problem, budget, settings.pack_effort)
+            bins, bound = pack_cheapest(problem, limits, settings.pack_effort)
         else:
-            bins, bound = split_for_variety(problem, pack_classic(problem, copy(budget))), None
-        seating = _seat(problem, [each for each in bins if budget.spend(each.offer)], budget, refusals)
+            bins, bound = split_for_variety(problem, pack_classic(problem, copy(limits))), None
+        layout = _lay_out(problem, [each for each in bins if limits.spend(each.offer)], limits, refusals)
         left_out += (latest := [unit for unit in units if unit.pods[0].name in refusals])
-        # The sites of the others were chosen as if the pods that a limit left out would be there.
-        if all(unit.site is None for unit in latest):
+        # The domains of the others were chosen as if the pods that a limit left out would be there.
+        if all(unit.domain is None for unit in latest):
             break
-    cost = round(math.fsum(fitting.market.prices[[node.offer for node, _ in seating]]), 9)
-    if settings.packer == "cost" and seating:
-        seating = honour_preferences(problem, seating, fitting, budget)
-        if prove and (bound is None or any(unit.site is not None or len(unit.pods) > 1 for unit in units)):
-            # Giving sites and company added rules, which a bound must not rest on.
+    cost = round(math.fsum(fitting.market.prices[[node.offer for node, _ in layout]]), 9)
+    if settings.packer == "cost" and layout:
+        layout = honour_preferences(problem, layout, fitting, limits)
+        if prove and (bound is None or any(unit.domain is not None or len(unit.pods) > 1 for unit in units)):
+            # Giving domains and company added rules, which a bound must not rest on.
             loose = [
                 Unit([pod], {state.index.classes[pod.spec]: 1}) for pod in pods if pod.name not in refusals
             ]
-            bound = lower_bound(make_problem(loose, fitting), Known(cost, len(seating)), settings.pack_effort)
+            bound = lower_bound(make_problem(loose, fitting), Known(cost, len(layout)), settings.pack_effort)
         bound = bound and safely_below(bound, cost)
-    options = fallbacks(problem, [node for node, _ in seating], budget)
+    options = fallbacks(problem, [node for node, _ in layout], limits)
     nodes = tuple(
-        fitting.market.describe(node.offer, tuple(pod.name for unit in seated for pod in unit.pods), types)
-        for (node, seated), types in zip(seating, options, strict=True)
+        fitting.market.describe(node.offer, tuple(pod.name for unit in placed for pod in unit.pods), types)
+        for (node, placed), types in zip(layout, options, strict=True)
     )
     if nodes:
-        for name in _worth_another_round(left_out, refusals, fitting, budget):
+        for name in _worth_another_round(left_out, refusals, fitting, limits):
             del refusals[name]
     return replace(nothing, nodes=nodes, lower_bound=bound), cost
 
 
 def _worth_another_round(
-    left_out: list[Unit], refusals: dict[str, str], fitting: Fitting, spent: Budget
+    left_out: list[Unit], refusals: dict[str, str], fitting: Fitting, spent: PurchaseLimits
 ) -> set[str]:
     """The refused pods that may yet get a node once this plan is bought, as in a zone with room left."""
     pods, classes, affordable = fitting.state.all(Pod), fitting.state.index.classes, spent.affordable()
@@ -129,17 +129,17 @@ def _hopeful(fitting: Fitting, refusals: dict[str, str]) -> list[Pod]:
 
 
 def _units(pods: list[Pod], fitting: Fitting, refusals: dict[str, str]) -> list[Unit]:
-    """The pods with the company and the sites that their rules ask for."""
+    """The pods with the company and the domains that their rules ask for."""
     units, alone = form_units(pods, fitting)
     classes = fitting.state.index.classes
 
     @cache
     def cause(spec: str, rule: str) -> str:
-        return limited(fitting.budget, fitting.holding({classes[spec]: 1}), rule)
+        return limited(fitting.limits, fitting.holding({classes[spec]: 1}), rule)
 
     refusals |= {pod.name: cause(pod.spec, _ALONE) for pod in alone}
-    rank = cheapest_sitings if fitting.state.settings.packer == "cost" else None
-    homeless = dict(assign_sites(units, fitting, rank))
+    rank = cheapest_domain_choices if fitting.state.settings.packer == "cost" else None
+    homeless = dict(assign_domains(units, fitting, rank))
     for unit, reason in homeless.items():
         refusals |= {
             pod.name: cause(pod.spec, f"wherever it was bought, the new {reason}") for pod in unit.pods
@@ -147,14 +147,14 @@ def _units(pods: list[Pod], fitting: Fitting, refusals: dict[str, str]) -> list[
     return [unit for unit in units if unit not in homeless]
 
 
-def _seat(problem: Problem, bins: list[Bin], spent: Budget, refusals: dict[str, str]) -> Seating:
-    """Deal each demand's units to the bins, oldest first. Only a limit can leave any over."""
+def _lay_out(problem: Problem, bins: list[Bin], spent: PurchaseLimits, refusals: dict[str, str]) -> Layout:
+    """Assign each demand's units to the bins, oldest first. Only a limit can leave any over."""
     queues = [iter(demand.units) for demand in problem.demands]
-    seating = [
+    layout = [
         (node, [unit for number, count in node.counts.items() for unit in islice(queues[number], count)])
         for node in bins
     ]
     for number, queue in enumerate(queues):
         if left := [pod.name for unit in queue for pod in unit.pods]:
             refusals |= dict.fromkeys(left, limited(spent, problem.holding([(number, 1)])))
-    return seating
+    return layout

@@ -4,7 +4,7 @@ import numpy as np
 
 from models.records import InstanceType, NodePool, SetAside
 from scheduler.packing.fitting import Fitting
-from scheduler.packing.limits import Budget
+from scheduler.packing.limits import PurchaseLimits
 from scheduler.packing.offers import candidates, pool_rules
 from scheduler.packing.wording import amount_text
 from scheduler.placement.filters.node_affinity import NodeAffinity
@@ -25,17 +25,17 @@ def why_not_alone(pod: PodClass, fitting: Fitting) -> str | None:
     holders = fitting.holding({pod: 1})
     if not holders.any():
         return _why_hopeless(pod, fitting)
-    return None if (holders & fitting.affordable).any() else limited(fitting.budget, holders)
+    return None if (holders & fitting.affordable).any() else limited(fitting.limits, holders)
 
 
-def limited(budget: Budget, holders: Mask, *causes: str) -> str:
+def limited(limits: PurchaseLimits, holders: Mask, *causes: str) -> str:
     """These causes, and the limits that rule out any of the offers that hold the pod."""
-    return refusal("; ".join([*causes, *budget.obstacles(holders)]))
+    return refusal("; ".join([*causes, *limits.obstacles(holders)]))
 
 
 def _why_hopeless(pod: PodClass, fitting: Fitting) -> str:
     """For a class that no offer can hold, even alone."""
-    if veto := fitting.sieve(pod).veto:
+    if veto := fitting.filters(pod).veto:
         return refusal(veto)
     if not fitting.state.all(InstanceType):
         return refusal("the cluster has no instance types")
@@ -53,7 +53,7 @@ def _pool_cause(pod: PodClass, pool: NodePool, fitting: Fitting) -> str:
         return market.table.cached(("empty pool", pool.name), lambda: _unmet_requirement(pool, fitting))
     if not (left := left & market.holds_daemons).any():
         return f"no type of NodePool {pool.name} has room for its DaemonSets"
-    for name, checks in fitting.sieve(pod).stages:
+    for name, checks in fitting.filters(pod).stages:
         for check in checks:
             if check.peers is None:
                 passing = left & check.passes(ALL)

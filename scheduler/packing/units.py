@@ -17,7 +17,7 @@ class Unit:
 
     pods: list[Pod]
     mix: dict[PodClass, int]
-    site: Mask | None = None  # the offers in the zone, or other domain, that it has been given
+    domain: Mask | None = None  # the offers in the zone, or other domain, that it has been given
 
 
 def _keeps(mix: dict[PodClass, int], company: Peers) -> bool:
@@ -49,7 +49,7 @@ def form_units(pods: list[Pod], fitting: Fitting) -> tuple[list[Unit], list[Pod]
 
 
 def _attach(follower: PodClass, pods: list[Pod], units: list[Unit], fitting: Fitting) -> list[Pod]:
-    """Deal the pods over the units that suit them, smallest first, and return those left."""
+    """Assign the pods over the units that suit them, smallest first, and return those left."""
     wants = fitting.needs(follower).company
     hosts = [[unit for unit in units if _keeps(unit.mix, company)] for company in wants]
     nobody_yet = not any(hosts) and not any(each.nodes for company in wants for each in company.classes)
@@ -58,14 +58,16 @@ def _attach(follower: PodClass, pods: list[Pod], units: list[Unit], fitting: Fit
         pods, hosts = pods[1:], [[leader] for _ in wants]
     heap = [(len(unit.pods), position) for position, unit in enumerate(hosts[0])]
     heapq.heapify(heap)
-    dealt = 0
-    while heap and dealt < len(pods):
+    assigned = 0
+    while heap and assigned < len(pods):
         _, position = heapq.heappop(heap)
         host = hosts[0][position]
-        if host.pods and _take_in(host, follower, pods[dealt], list(zip(wants, hosts, strict=True)), fitting):
-            dealt += 1
+        if host.pods and _take_in(
+            host, follower, pods[assigned], list(zip(wants, hosts, strict=True)), fitting
+        ):
+            assigned += 1
             heapq.heappush(heap, (len(host.pods), position))
-    return pods[dealt:]
+    return pods[assigned:]
 
 
 def _take_in(

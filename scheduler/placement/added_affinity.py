@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from models.specs import NodeTerm
-from scheduler.framework.context import Scene
+from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import Check, Score, fixed
 from scheduler.placement.filters.node_affinity import meeting_any
 from scheduler.placement.scores.node_affinity import NodeAffinity
@@ -19,8 +19,8 @@ class Required:
     terms: tuple[NodeTerm, ...]
     name = "NodeAffinity"
 
-    def checks(self, pod: PodClass, scene: Scene) -> list[Check]:
-        return scene.nodes.cached(self, lambda: fixed(_REASON, meeting_any(self.terms, scene.nodes)))
+    def checks(self, pod: PodClass, context: PlacementContext) -> list[Check]:
+        return context.nodes.cached(self, lambda: fixed(_REASON, meeting_any(self.terms, context.nodes)))
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,6 @@ class Preferred:
     terms: tuple[NodeTerm, ...]
     name = "NodeAffinity"
 
-    def score(self, pod: PodClass, scene: Scene) -> Score | None:
+    def score(self, pod: PodClass, context: PlacementContext) -> Score | None:
         spec = replace(pod.spec, preferred_node_terms=pod.spec.preferred_node_terms + self.terms)
-        return NodeAffinity().score(PodClass(f"{pod.digest}+affinity", spec), scene)
+        return NodeAffinity().score(PodClass(f"{pod.digest}+affinity", spec), context)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from scheduler.framework.context import Scene
+from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import Check, Filter, Scorer, Veto
 from scheduler.placement.filters.groups import PlacementGroups
 from scheduler.placement.filters.node_affinity import NodeAffinity, PinnedNodes
@@ -43,7 +43,7 @@ class Profile:
     filters: tuple[Filter, ...] = FILTERS
     rotates_ties: bool = False  # otherwise the smallest name wins
     # Reorders the classes of one priority. Without it, pods go by arrival.
-    order: Callable[[PodClass, Scene], tuple[float, ...]] | None = None
+    order: Callable[[PodClass, PlacementContext], tuple[float, ...]] | None = None
     spreads_by_default: bool = False  # a pod with no spread constraints may get hard ones
     by_scheduler_name: Mapping[str, "Profile"] = field(default_factory=dict)  # these take this one's place
 
@@ -97,7 +97,7 @@ class _Missing:
     profile: str
     name = "Profile"
 
-    def checks(self, pod: PodClass, scene: Scene) -> list[Check]:
+    def checks(self, pod: PodClass, context: PlacementContext) -> list[Check]:
         raise Veto(f"the workers' configuration has no profile named {self.profile!r}")
 
 

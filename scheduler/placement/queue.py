@@ -18,7 +18,7 @@ class Line(Generic[T]):
 
     pod: PodClass
     priority: int
-    turns: deque[tuple[int, T]] = field(default_factory=deque)  # each with its place in the order
+    entries: deque[tuple[int, T]] = field(default_factory=deque)  # each with its place in the order
 
 
 def line_up(entries: Iterable[tuple[Hashable, PodClass, int, int, T]]) -> list[Line[T]]:
@@ -28,7 +28,7 @@ def line_up(entries: Iterable[tuple[Hashable, PodClass, int, int, T]]) -> list[L
         line = lines.get(key)
         if line is None:
             line = lines[key] = Line(pod, priority)
-        line.turns.append((place, item))
+        line.entries.append((place, item))
     return list(lines.values())
 
 
@@ -55,14 +55,14 @@ def serve(
             hopeful = []
             for line in waiting:
                 (ready if landed and helped_by(line.pod, landed) else hopeful).append(line)
-    return sorted(stuck + hopeful, key=lambda line: (-line.priority, line.turns[0][0]))
+    return sorted(stuck + hopeful, key=lambda line: (-line.priority, line.entries[0][0]))
 
 
 def _round(
     lines: list[Line[T]], attempt: Callable[[PodClass, T], bool]
 ) -> tuple[set[PodClass], list[Line[T]]]:
     # Only a line that has had a turn goes on the heap, which so stays small when most lines hold one pod.
-    firsts = [(-line.priority, line.turns[0][0], position) for position, line in enumerate(lines)]
+    firsts = [(-line.priority, line.entries[0][0], position) for position, line in enumerate(lines)]
     firsts.sort(reverse=True)
     heap: list[tuple[int, int, int]] = []
     landed: set[PodClass] = set()
@@ -71,11 +71,11 @@ def _round(
         is_first = firsts and (not heap or firsts[-1] < heap[0])
         rank, _, position = firsts.pop() if is_first else heapq.heappop(heap)
         line = lines[position]
-        if not attempt(line.pod, line.turns[0][1]):
+        if not attempt(line.pod, line.entries[0][1]):
             blocked.append(line)
             continue
         landed.add(line.pod)
-        line.turns.popleft()
-        if line.turns:
-            heapq.heappush(heap, (rank, line.turns[0][0], position))
+        line.entries.popleft()
+        if line.entries:
+            heapq.heappush(heap, (rank, line.entries[0][0], position))
     return landed, blocked

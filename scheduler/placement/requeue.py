@@ -11,7 +11,7 @@ from models.records import (
     Pod,
     PriorityClass,
 )
-from scheduler.framework.runtime import Judge
+from scheduler.framework.runtime import Framework
 from scheduler.state import ClusterState
 from scheduler.state.classes import PodClass
 from scheduler.state.index import MARKET_KINDS
@@ -24,26 +24,26 @@ _READ_BY_FILTERS = (Cluster, Namespace, PersistentVolume, PersistentVolumeClaim,
 _MOST_MOVED_CLASSES = 8
 
 
-def _seat(pod: object) -> tuple[str, str] | None:
+def _lay_out(pod: object) -> tuple[str, str] | None:
     """The node that a pod counts on, and as what."""
     return (pod.node, pod.spec) if type(pod) is Pod and pod.node is not None and not pod.phase else None
 
 
-def _strangers(pod: PodClass, other: PodClass, judge: Judge) -> bool:
+def _strangers(pod: PodClass, other: PodClass, framework: Framework) -> bool:
     """True only if no filter of the pod's can count the other. It spares building those filters."""
-    spec, scene = pod.spec, judge.scene
+    spec, context = pod.spec, framework.context
     return not (
         spec.groups
         or spec.claims
         or spec.ports
-        or judge.profile.of(pod).spreads_by_default
-        or any(scene.selects(term, other) for term in (*pod.affinity, *pod.anti_affinity))
-        or any(scene.selects(term, pod) for term in other.anti_affinity)
+        or framework.profile.of(pod).spreads_by_default
+        or any(context.selects(term, other) for term in (*pod.affinity, *pod.anti_affinity))
+        or any(context.selects(term, pod) for term in other.anti_affinity)
         or any(matches(spread.selector, other.spec.labels) for spread in spec.spreads)
     )
 
 
-class Triggers:
+class Requeue:
     def __init__(self, state: ClusterState, entries: Iterable[Entry]) -> None:
         self._state = state
         self.untried: set[str] = set()
@@ -56,7 +56,7 @@ class Triggers:
         for event, before in entries:
             after = event.record
             if event.kind == "Pod":
-                was, now = _seat(before), _seat(after)
+                was, now = _lay_out(before), _lay_out(after)
                 if was != now and was:
                     self._freed.add(was[0])
                     self._left.add(classes[was[1]])
@@ -83,15 +83,15 @@ class Triggers:
         """Pods came and none left, which matters only to pods whose rules count others."""
         return not (self.everything or self.market or self._freed)
 
-    def neighbours_moved(self, pod: PodClass, judge: Judge) -> bool:
-        if any(judge.scene.selects(term, pod) for term in self._objections):
+    def neighbours_moved(self, pod: PodClass, framework: Framework) -> bool:
+        if any(framework.context.selects(term, pod) for term in self._objections):
             return True
-        if not judge.depends_on_others(pod):
+        if not framework.depends_on_others(pod):
             return False
         moved = self._moved
-        if len(moved) <= _MOST_MOVED_CLASSES and all(_strangers(pod, other, judge) for other in moved):
+        if len(moved) <= _MOST_MOVED_CLASSES and all(_strangers(pod, other, framework) for other in moved):
             return False
-        return judge.counts_any(pod, moved)
+        return framework.counts_any(pod, moved)
 
     def made_room(self, pod: PodClass) -> bool:
         nodes, loads = self._state.all(Node), self._state.index.loads

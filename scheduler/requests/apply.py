@@ -26,15 +26,15 @@ from scheduler.controllers.nodes.removal import displace, remove_node
 from scheduler.controllers.nodes.revalidation import Intrusions, same_rules, unbound_pods
 from scheduler.controllers.sandboxes import apply as sandboxes
 from scheduler.controllers.workloads import expand_workloads
-from scheduler.framework.cycle import Forbidden, Ticket, Turn
+from scheduler.framework.cycle import Cycle, Forbidden, RequestState
 from scheduler.placement.placer import is_ours
 from scheduler.state import ClusterState
 from scheduler.state.bridging import as_bridged, is_bridged
 
 
-def admit(turn: Turn, ticket: Ticket, changes: Changes, config: Config) -> None:
+def apply_request(cycle: Cycle, request: RequestState, changes: Changes, config: Config) -> None:
     """Raises Forbidden, and leaves the undoing to the caller."""
-    state = turn.state
+    state = cycle.state
     state.specs.update(changes.specs)
     start = len(state.journal)
     pods = [record for record in changes.apply if isinstance(record, Pod)]
@@ -42,21 +42,21 @@ def admit(turn: Turn, ticket: Ticket, changes: Changes, config: Config) -> None:
     if changes.clear:
         for record in state.records():
             if not isinstance(record, OpenRequest):
-                state.remove(f"{record.kind.lower()}.deleted", record, ticket.id)
+                state.remove(f"{record.kind.lower()}.deleted", record, request.id)
     for reference in changes.delete:
-        _delete(turn, ticket, reference)
+        _delete(cycle, request, reference)
     for record in others:
         if isinstance(record, Bridge):
             if not is_bridged(state):
-                _find_strays(state, ticket)
-            state.put("bridge.applied", record, ticket.id)
+                _find_strays(state, request)
+            state.put("bridge.applied", record, request.id)
     if is_bridged(state):
-        state.put("cluster.applied", as_bridged(state, state.settings), ticket.id)
+        state.put("cluster.applied", as_bridged(state, state.settings), request.id)
     # Pools come before their pods, and pods before the sandboxes that may name them.
     for record in others:
         if not isinstance(record, BatchSandbox | Node | Launch | LaunchFailure | BindFailure | Bridge):
-            _apply(turn, ticket, record, config)
-    arrivals = Arrivals(turn, ticket)
+            _apply(cycle, request, record, config)
+    arrivals = Arrivals(cycle, request)
     if any(event.kind == DaemonSet.__name__ for event, _ in state.journal[start:]):
         arrivals.recharge_daemons()
     for record in others:
@@ -69,46 +69,46 @@ def admit(turn: Turn, ticket: Ticket, changes: Changes, config: Config) -> None:
         if isinstance(record, Node):
             arrivals.apply(record)
     for pod, arrival in zip(pods, state.take("arrivals", len(pods)), strict=True):
-        _apply_pod(turn, ticket, pod, arrival)
+        _apply_pod(cycle, request, pod, arrival)
     for record in others:
         if isinstance(record, BatchSandbox):
-            sandboxes.apply_sandbox(turn, ticket, record)
+            sandboxes.apply_sandbox(cycle, request, record)
         elif isinstance(record, BindFailure):
-            fail_bind(turn, ticket, record)
-    expand_workloads(turn, ticket, state.journal[start:], changes.apply)
+            fail_bind(cycle, request, record)
+    expand_workloads(cycle, request, state.journal[start:], changes.apply)
     profile = config.profile(state.settings.profile)
     arrivals.recheck(profile)
     if is_bridged(state):
         if any(event.kind == Bridge.__name__ for event, _ in state.journal[start:]):
-            _disown(state, ticket)
-        Intrusions(state, state.journal[start:]).displace_misfits(profile, ticket)
+            _disown(state, request)
+        Intrusions(state, state.journal[start:]).displace_misfits(profile, request)
 
 
-def _find_strays(state: ClusterState, ticket: Ticket) -> None:
+def _find_strays(state: ClusterState, request: RequestState) -> None:
     """A report in flight may land between a clearing and the Bridge's return, and its pod may be used."""
     held = {name for sandbox in state.all(BatchSandbox).values() for name in sandbox.pods}
     for pod in sorted(state.all(Pod).values(), key=lambda pod: pod.arrival):
         if MADE in state.specs[pod.spec].labels and not (pod.maker or pod.condemned or pod.name in held):
             if pod.node and not pod.bound:
-                displace(state, pod, "this ledger did not make it", ticket.id)
-            state.put("pod.applied", _as_stray(state.all(Pod)[pod.name]), ticket.id)
+                displace(state, pod, "this ledger did not make it", request.id)
+            state.put("pod.applied", _as_stray(state.all(Pod)[pod.name]), request.id)
 
 
 def _as_stray(pod: Pod) -> Pod:
     return replace(pod, stray=True, pool=None, pool_revision=None, waiting=None)
 
 
-def _disown(state: ClusterState, ticket: Ticket) -> None:
+def _disown(state: ClusterState, request: RequestState) -> None:
     """Nobody would bind the pods that we placed under another scheduler's name."""
     for pod in sorted(unbound_pods(state, state.index.loads), key=lambda pod: pod.arrival):
         if not is_ours(pod, state):
-            displace(state, pod, "it is not for this scheduler", ticket.id)
+            displace(state, pod, "it is not for this scheduler", request.id)
 
 
-def _apply(turn: Turn, ticket: Ticket, record: Record, config: Config) -> None:
-    state = turn.state
+def _apply(cycle: Cycle, request: RequestState, record: Record, config: Config) -> None:
+    state = cycle.state
     if isinstance(record, Pool):
-        sandboxes.apply_pool(turn, ticket, record)
+        sandboxes.apply_pool(cycle, request, record)
         return
     if isinstance(record, NodePool) and not record.uid and (before := state.all(NodePool).get(record.name)):
         record = replace(record, uid=before.uid)
@@ -116,32 +116,32 @@ def _apply(turn: Turn, ticket: Ticket, record: Record, config: Config) -> None:
         raise Forbidden(f"Cluster: spec.profile: the workers have no profile named {record.profile!r}")
     if isinstance(record, Cluster) and (bridged := as_bridged(state, record)) != record:
         record = bridged
-        ticket.warnings.append(
+        request.warnings.append(
             "Cluster: readiness, expandWorkloads and schedulerNames stay as the Bridge has set them"
         )
-    state.put(f"{record.kind.lower()}.applied", record, ticket.id)
+    state.put(f"{record.kind.lower()}.applied", record, request.id)
 
 
-def _apply_pod(turn: Turn, ticket: Ticket, pod: Pod, arrival: int) -> None:
-    state = turn.state
+def _apply_pod(cycle: Cycle, request: RequestState, pod: Pod, arrival: int) -> None:
+    state = cycle.state
     before = state.all(Pod).get(pod.name)
     if before and before.uid and pod.uid and before.uid != pod.uid:
-        state.remove("pod.deleted", before, ticket.id, {"cause": "a new pod has taken its name"})
+        state.remove("pod.deleted", before, request.id, {"cause": "a new pod has taken its name"})
         before = None
     if before is None:
-        pod = replace(pod, arrival=arrival, request=ticket.id)
+        pod = replace(pod, arrival=arrival, request=request.id)
     else:
-        pod = _carry_over(state, before, pod, arrival, ticket.id)
+        pod = _carry_over(state, before, pod, arrival, request.id)
     if before.stray if before else MADE in state.specs[pod.spec].labels and is_bridged(state):
         pod = _as_stray(pod)
     if pod.pool or (before and (before.recycling or before.condemned)):
-        pod = sandboxes.admit_pod(turn, pod, before)
+        pod = sandboxes.apply_pool_pod(cycle, pod, before)
     detail = None
     if before and pod.bound and not before.bound and before.node not in (None, pod.node):
         detail = {"cause": f"it was bound to {pod.node}, though {before.node} was chosen"}
-    state.put("pod.applied", pod, ticket.id, detail)
+    state.put("pod.applied", pod, request.id, detail)
     if not pod.bound:
-        ticket.pods[pod.name] = None
+        request.pods[pod.name] = None
 
 
 def _carry_over(state: ClusterState, before: Pod, pod: Pod, arrival: int, request: str) -> Pod:
@@ -176,15 +176,15 @@ def _carry_over(state: ClusterState, before: Pod, pod: Pod, arrival: int, reques
     )
 
 
-def _delete(turn: Turn, ticket: Ticket, reference: Reference) -> None:
-    record = turn.state.get(reference.kind, reference.name)
+def _delete(cycle: Cycle, request: RequestState, reference: Reference) -> None:
+    record = cycle.state.get(reference.kind, reference.name)
     if record is None:
-        ticket.warnings.append(f"{reference.kind} {reference.name} was not deleted: there is none.")
+        request.warnings.append(f"{reference.kind} {reference.name} was not deleted: there is none.")
     elif isinstance(record, Node):
-        remove_node(turn.state, record, "node.deleted", ticket.id)
+        remove_node(cycle.state, record, "node.deleted", request.id)
     elif isinstance(record, Pool):
-        sandboxes.delete_pool(turn, ticket, record)
+        sandboxes.delete_pool(cycle, request, record)
     elif isinstance(record, BatchSandbox):
-        sandboxes.delete_sandbox(turn, ticket, record)
+        sandboxes.delete_sandbox(cycle, request, record)
     else:
-        turn.state.remove(f"{record.kind.lower()}.deleted", record, ticket.id)
+        cycle.state.remove(f"{record.kind.lower()}.deleted", record, request.id)

@@ -3,7 +3,7 @@
 from models.records import Pod
 from models.specs import PodSpec
 from models.warnings import Warnings
-from scheduler.framework.cycle import Ticket
+from scheduler.framework.cycle import RequestState
 from scheduler.framework.priority import priority, priority_class
 from scheduler.placement.filters.volumes import IN_USE, volumes
 from scheduler.state import ClusterState
@@ -21,10 +21,10 @@ _RESOLVABLE = (
 )
 
 
-def caveats(state: ClusterState, ticket: Ticket) -> tuple[str, ...]:
+def caveats(state: ClusterState, request: RequestState) -> tuple[str, ...]:
     warnings, pods = Warnings(), state.all(Pod)
     lowest: int | None = None
-    for name in ticket.pods:
+    for name in request.pods:
         pod = pods.get(name)
         if pod is None or pod.phase:
             continue

@@ -5,7 +5,7 @@ import math
 from models.records import BatchSandbox, Node, OpenRequest, Packing, Pod
 from models.results import Cost, PackingResult, Placement, Result, Unschedulable, runner_up
 from scheduler.controllers.sandboxes import outcome as sandboxes
-from scheduler.framework.cycle import Ticket
+from scheduler.framework.cycle import RequestState
 from scheduler.requests.caveats import caveats
 from scheduler.state import ClusterState
 from scheduler.state.load import NO_LOAD
@@ -26,23 +26,25 @@ def stirred(state: ClusterState) -> set[str]:
     return found
 
 
-def awaits_packer(state: ClusterState, ticket: Ticket) -> bool:
+def awaits_packer(state: ClusterState, request: RequestState) -> bool:
     awaiting = state.index.awaiting_packer
-    return bool(awaiting) and (not awaiting.isdisjoint(ticket.pods) or sandboxes.awaits_packer(state, ticket))
+    return bool(awaiting) and (
+        not awaiting.isdisjoint(request.pods) or sandboxes.awaits_packer(state, request)
+    )
 
 
-def result(state: ClusterState, ticket: Ticket) -> Result:
+def result(state: ClusterState, request: RequestState) -> Result:
     pods, nodes = state.all(Pod), state.all(Node)
     placements: list[Placement] = []
     unschedulable: list[Unschedulable] = []
     bought: dict[str, dict[str, list[str]]] = {}  # pods by packing and node
-    for name in ticket.pods:
+    for name in request.pods:
         pod = pods.get(name)
         if pod is None or pod.phase:
             continue
         if pod.node is not None:
             node = nodes.get(pod.node)
-            if node and node.purchase and node.purchase.revision > ticket.revision:
+            if node and node.purchase and node.purchase.revision > request.revision:
                 bought.setdefault(node.purchase.packing, {}).setdefault(node.name, []).append(name)
             else:
                 placements.append({"pod": name, "node": pod.node})
@@ -50,14 +52,14 @@ def result(state: ClusterState, ticket: Ticket) -> Result:
             unschedulable.append(
                 {"kind": "Pod", "name": name, "message": waiting.message, "reasons": waiting.reasons}
             )
-    allocations, poolless = sandboxes.report(state, ticket)
+    allocations, poolless = sandboxes.report(state, request)
     return {
         "placements": placements,
         "packings": [_packing(state, state.all(Packing)[name], tenants) for name, tenants in bought.items()],
         "allocations": allocations,
         "unschedulable": unschedulable + poolless,
         "cost": _cost(state, bought),
-        "warnings": list(dict.fromkeys((*ticket.warnings, *caveats(state, ticket)))),
+        "warnings": list(dict.fromkeys((*request.warnings, *caveats(state, request)))),
     }
 
 

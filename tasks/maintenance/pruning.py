@@ -6,7 +6,7 @@ from datetime import datetime
 import msgspec
 
 from ledger.db.database import UNAVAILABLE, Database, cause_of
-from ledger.integrity.checksums import read_seal
+from ledger.integrity.checksums import read_checksums
 from ledger.integrity.recorded import long_read
 from ledger.retention import pruning
 from ledger.retention.pruning import Cut, Dropper
@@ -71,7 +71,7 @@ def _plan(database: Database, name: str, before: int | datetime, notes: list[str
             ) from None
         if revision == oldest:
             # Sealing again would vouch for whatever has been altered since.
-            cut.seal = read_seal(connection, head.cluster_id)
+            cut.checksums = read_checksums(connection, head.cluster_id)
     if revision < asked:
         notes.append(f"{name} is kept from revision {revision}, which a proposal was solved on.")
     return cut

@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from ledger.db.database import Database
 from ledger.integrity import checks
-from ledger.integrity.checksums import broken_seals
+from ledger.integrity.checksums import failed_checksums
 from ledger.integrity.recorded import long_read
 from ledger.store.history import Head, oldest_revision, read_head
 from ledger.store.rows import read_records
@@ -16,7 +16,7 @@ from models.batches import Event
 from models.records import BatchSandbox, OpenRequest, Record
 from models.specs import PodSpec
 from scheduler.config import Config
-from scheduler.invariants import Witness
+from scheduler.invariants import InvariantChecker
 from scheduler.placement.filters.resources import NodeResourcesFit
 
 
@@ -39,15 +39,15 @@ def _breaches(connection: Connection, head: Head, config: Config, drained: bool)
         if isinstance(each, NodeResourcesFit)
     ]
     specs: dict[str, PodSpec] = {}
-    witness = Witness(specs, lambda resource: all(each.counts(resource) for each in sizers))
+    checker = InvariantChecker(specs, lambda resource: all(each.counts(resource) for each in sizers))
     current = oldest = oldest_revision(connection, head.cluster_id)
     if oldest:
         records = list(read_records(connection, head.cluster_id, oldest))
         specs.update(read_specs(connection, spec_digests(records)))
-        for name in broken_seals(connection, head.cluster_id, records):
+        for name in failed_checksums(connection, head.cluster_id, records):
             yield f"revision {oldest}: {name} is not as pruning left it"
         for record in records:
-            found = witness.see(Event("kept", record.kind, record.name, record))
+            found = checker.see(Event("kept", record.kind, record.name, record))
             yield from (f"revision {oldest}: {breach}" for breach in found)
     expected = 0
     for page in checks.event_pages(connection, head.cluster_id, oldest):
@@ -56,16 +56,16 @@ def _breaches(connection: Connection, head: Head, config: Config, drained: bool)
         )
         for revision, position, event in page:
             if revision != current:
-                yield from (f"revision {current}: {breach}" for breach in witness.end_batch())
+                yield from (f"revision {current}: {breach}" for breach in checker.end_batch())
                 current, expected = revision, 0
             if position != expected:
                 yield f"revision {revision}: event {expected} is missing"
             expected = position + 1
-            yield from (f"revision {revision}: {breach}" for breach in witness.see(event))
-    yield from (f"revision {current}: {breach}" for breach in witness.end_batch())
+            yield from (f"revision {revision}: {breach}" for breach in checker.see(event))
+    yield from (f"revision {current}: {breach}" for breach in checker.end_batch())
 
     stored = {(record.kind, record.name): record for record in read_records(connection, head.cluster_id)}
-    yield from _differences(stored, witness.records)
+    yield from _differences(stored, checker.records)
     held = {
         (each.name, pod) for each in stored.values() if isinstance(each, BatchSandbox) for pod in each.pods
     }

@@ -15,7 +15,7 @@ from sqlalchemy import Connection
 
 from ledger.db.database import UNAVAILABLE, Database
 from ledger.integrity import recorded as ledger
-from ledger.integrity.checksums import broken_seals
+from ledger.integrity.checksums import failed_checksums
 from ledger.integrity.recorded import RecordedBatch
 from ledger.integrity.recorded_rows import RowChanges, StoredRows, planned_index, planned_rows, stored_tags
 from ledger.store.events import read_events
@@ -149,11 +149,11 @@ class _Replay:
                 # It is the sandbox's request of that time, which the sandbox no longer tells.
                 planned.begun[key]["request"] = stored.begun[key]["request"]
         if revision == self._oldest:
-            self._altered = set(broken_seals(self._connection, self._head.cluster_id, snapshot.records))
-        sealed = [
+            self._altered = set(failed_checksums(self._connection, self._head.cluster_id, snapshot.records))
+        recorded = [
             Mismatch("seals", name, "", "another state", "as pruning left it") for name in self._altered
         ]
-        self._record(revision, [*sorted(sealed), *compare_rows(stored, planned)])
+        self._record(revision, [*sorted(recorded), *compare_rows(stored, planned)])
 
     def _solve(self, takers: Iterable[int]) -> None:
         """Make these batches' proposals again, now that the state is the one that their packer saw."""

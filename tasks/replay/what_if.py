@@ -107,7 +107,7 @@ def what_if(
         recorded=_figures(happened, revision),
         packed=_figures(packed, revision) if packed else None,
         what_if=_figures(imagined, revision),
-        moves=_moves(_seats(packed or happened, revision), _seats(imagined, revision)),
+        moves=_moves(_placements(packed or happened, revision), _placements(imagined, revision)),
         notes=notes,
     )
 
@@ -149,7 +149,7 @@ def _figures(state: ClusterState, revision: int) -> Figures:
     )
 
 
-def _seats(state: ClusterState, revision: int) -> dict[str, str]:
+def _placements(state: ClusterState, revision: int) -> dict[str, str]:
     new = _new_types(state, revision)
     return {
         pod.name: f"{pod.node} (new {new[pod.node]})" if pod.node in new else pod.node

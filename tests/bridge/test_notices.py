@@ -23,7 +23,7 @@ def reason(node_claims, **fields):
         ledger=SimpleNamespace(get=lambda _, name: records.get(name)),
         cluster=SimpleNamespace(get=lambda _, name: None if name == "absent" else {}),
         options=SimpleNamespace(node_claims=node_claims),
-        uplink=SimpleNamespace(fault=lambda *_: None),
+        sender=SimpleNamespace(fault=lambda *_: None),
     )
     notice = standing(context, "default/p", "u")
     return notice and notice.reason

@@ -1,7 +1,7 @@
 """Values that stored rows rest on. A change to any of them needs a migration that rewrites those rows."""
 
 from ledger.event_index.tags import outset_tag, read_positions, tag_number
-from ledger.integrity.checksums import seal_of
+from ledger.integrity.checksums import checksums_of
 from ledger.store.events import CHUNK_EVENTS
 from models.records import Node
 from models.specs import PodSpec, digest
@@ -18,4 +18,4 @@ def test_specs_and_seals_keep_their_digests():
     spec = PodSpec(requests={"cpu": 500}, scoring_cpu=500, scoring_memory=209715200, images=("app:1",))
     assert digest(spec) == "dGxizUul9Q5wSEs6OVv9"
     node = Node("a", labels={"b": "1", "a": "2"}, allocatable={"cpu": 4000}, unschedulable=True)
-    assert seal_of([node]) == {"Node a": "I8KRtchleTiim6hlOWQM"}
+    assert checksums_of([node]) == {"Node a": "I8KRtchleTiim6hlOWQM"}

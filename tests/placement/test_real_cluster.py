@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from models.batches import Snapshot
 from models.labels import MADE, POOL_NAME, POOL_REVISION
 from models.records import BatchSandbox, Node, Pod, Pool
-from scheduler.invariants import Witness
+from scheduler.invariants import InvariantChecker
 from scheduler.state import ClusterState
 from tests.builders import (
     HOST,
@@ -320,7 +320,7 @@ _MOVES = st.sampled_from(["ours", "theirs", "bind", "fail", "resize", "delete", 
 def test_no_pod_ever_waits_to_be_bound_to_an_overfull_node(moves):
     bench = Bench(bridge(), node("a"), node("b"))
     specs = {}
-    witness = Witness(specs, lambda _: True)
+    checker = InvariantChecker(specs, lambda _: True)
     for move, number, at, cpu in moves:
         name = f"p{number}"
         known = bench.pod(name)
@@ -344,6 +344,6 @@ def test_no_pod_ever_waits_to_be_bound_to_an_overfull_node(moves):
             if each.node and not each.bound:
                 used = sum(specs[other.spec].requests["cpu"] for other in pods if other.node == each.node)
                 assert used <= bench.state.all(Node)[each.node].allocatable["cpu"]
-    assert not [breach for plan in bench.plans for event in plan.events for breach in witness.see(event)]
+    assert not [breach for plan in bench.plans for event in plan.events for breach in checker.see(event)]
     loaded = ClusterState(Snapshot(records=tuple(bench.state.records()), specs=specs))
     assert list(loaded.index.backoffs) == list(bench.state.index.backoffs)

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from models.records import Pod
-from scheduler.framework.context import Scene
+from scheduler.framework.context import PlacementContext
 from scheduler.placement.profiles import DEFAULT
 from scheduler.placement.relevance import narrowed
 from tests.builders import Bench, changes, manifest, node, pod, service
@@ -14,11 +14,11 @@ from tests.generated import random_nodes, random_pods, random_template
 
 def left_out(bench, names):
     state = bench.state
-    scene = Scene(state)
-    scene.batch = {state.index.classes[state.all(Pod)[name].spec]: 1 for name in names}
-    kept = narrowed(DEFAULT, scene)
+    context = PlacementContext(state)
+    context.batch = {state.index.classes[state.all(Pod)[name].spec]: 1 for name in names}
+    kept = narrowed(DEFAULT, context)
     filters = [each for each in DEFAULT.filters if each not in kept.filters]
-    return scene, filters, [each[0] for each in DEFAULT.scorers if each not in kept.scorers]
+    return context, filters, [each[0] for each in DEFAULT.scorers if each not in kept.scorers]
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -37,10 +37,10 @@ def test_a_rule_that_is_left_out_has_no_say_on_the_batch(seed):
         )
     )
     for name in bench.state.all(Pod):
-        scene, filters, scorers = left_out(bench, [name])
-        [pod_class] = scene.batch
-        assert not [each.name for each in filters if each.checks(pod_class, scene)]
-        assert not [each.name for each in scorers if each.score(pod_class, scene) is not None]
+        context, filters, scorers = left_out(bench, [name])
+        [pod_class] = context.batch
+        assert not [each.name for each in filters if each.checks(pod_class, context)]
+        assert not [each.name for each in scorers if each.score(pod_class, context) is not None]
 
 
 def test_pods_that_state_no_rule_are_filtered_by_resources_alone():
@@ -54,7 +54,7 @@ def test_the_least_free_room_follows_pods_that_come_and_go():
     bench = Bench()
 
     def least_free():
-        return Scene(bench.state).nodes.column("cpu").least_free
+        return PlacementContext(bench.state).nodes.column("cpu").least_free
 
     bench.decide(changes(node("a", "4"), node("b", "3")))
     assert least_free() == 3000

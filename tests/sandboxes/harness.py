@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from models.labels import POOL_NAME
 from models.records import BatchSandbox, OpenRequest, Pod, PoolStatus
-from scheduler.framework.cycle import Ticket
+from scheduler.framework.cycle import RequestState
 from scheduler.requests.outcomes import awaits_packer
 from tests import builders
 from tests.builders import NOW, Bench, manifest, pod_spec
@@ -77,8 +77,10 @@ class Site(Bench):
         assert [pod for pod, holds in holders.items() if holds > 1] == [], "held twice"
         assert [pod for pod in holders if self.state.all(Pod)[pod].node is None] == [], "held without a node"
         for each in self.state.all(OpenRequest).values():
-            ticket = Ticket(each.name, 0, dict.fromkeys(each.pods), sandboxes=dict.fromkeys(each.sandboxes))
-            assert awaits_packer(self.state, ticket), "left open with nothing to wait for"
+            request = RequestState(
+                each.name, 0, dict.fromkeys(each.pods), sandboxes=dict.fromkeys(each.sandboxes)
+            )
+            assert awaits_packer(self.state, request), "left open with nothing to wait for"
         return plan
 
     @property

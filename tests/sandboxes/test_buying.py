@@ -3,7 +3,7 @@
 import pytest
 
 from models.records import Node, OpenRequest, Pod
-from scheduler.framework.cycle import Ticket
+from scheduler.framework.cycle import RequestState
 from tests.builders import instance_type, node_pool, pods, settings
 from tests.builders import node as real_node
 from tests.sandboxes.harness import Site, bare, node, pool, sandbox, template, warm_pod
@@ -106,7 +106,7 @@ def test_a_warm_claim_does_not_read_a_request_that_waits_for_the_packer(monkeypa
     site = Site(BOX, node(cpu=3), pool(buffer=(1, 1)))
     site.send(pods("big", 5, 4))
     with monkeypatch.context() as patch:
-        patch.delattr(Ticket, "reopen")
+        patch.delattr(RequestState, "reopen")
         assert site.send(sandbox("job"))["allocations"][0]["missing"] == 0
     site.pack()
     assert site.outcomes["r1"].result["cost"]["hourly"] == 5

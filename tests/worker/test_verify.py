@@ -7,7 +7,7 @@ from models.batches import Event
 from models.records import BatchSandbox, Node, Pod, Purchase
 from models.specs import PodSpec
 from scheduler.config import Config
-from scheduler.invariants import Witness
+from scheduler.invariants import InvariantChecker
 from tasks import intake
 from tasks.maintenance.verifying import breaches
 from tasks.registry import work
@@ -88,10 +88,12 @@ def test_damage_is_found(runtime, damage, found):
 
 
 def witnessed(bench, *more):
-    witness = Witness(bench.state.specs | {"big": PodSpec(requests={"cpu": 3000})}, lambda resource: True)
+    checker = InvariantChecker(
+        bench.state.specs | {"big": PodSpec(requests={"cpu": 3000})}, lambda resource: True
+    )
     events = [event for decided in bench.plans for event in decided.events]
     events += [Event(event_type, record.kind, record.name, record) for event_type, record in more]
-    return [*(breach for event in events for breach in witness.see(event)), *witness.end_batch()]
+    return [*(breach for event in events for breach in checker.see(event)), *checker.end_batch()]
 
 
 def test_a_decision_that_overfills_a_node_is_a_breach_but_a_pod_that_came_bound_is_not():

@@ -115,7 +115,7 @@ class Binder:
             self._queue.add(name)
 
     async def _handle(self, name: str) -> None:
-        await self._context.uplink.in_step()
+        await self._context.sender.in_step()
         unbound = self._unbound.get(name)
         if unbound is None or unbound.settled:
             return
@@ -182,7 +182,7 @@ class Binder:
             return
         unbound.reported = _attempt(record)
         namespace, _, bare_name = name.partition("/")
-        self._context.uplink.report(
+        self._context.sender.report(
             {
                 "apiVersion": OUR_VERSION,
                 "kind": "BindFailure",

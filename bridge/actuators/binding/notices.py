@@ -102,7 +102,7 @@ class Notices:
         self._complaints: set[tuple[str, int]] = set()
         self._waiting = WorkQueue(self._tell_why, _CONCURRENCY)
         self._news = WorkQueue(self._tell_news, _CONCURRENCY)
-        context.uplink.on_skipped_pod(self.waits)
+        context.sender.on_skipped_pod(self.waits)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -142,7 +142,7 @@ class Notices:
 
     async def _tell_why(self, name: str) -> None:
         context = self._context
-        await context.uplink.in_step()
+        await context.sender.in_step()
         pod = context.cluster.get("Pod", name)
         if pod is None or not awaits_us(pod, context.options.scheduler_name):
             return

@@ -74,7 +74,7 @@ def bind_in_doubt(node: str) -> Notice:
 
 def standing(context: Context, name: str, uid: str) -> Notice | None:
     """Why the pod waits. None if it is undecided, or can be bound now."""
-    if fault := context.uplink.fault("Pod", name, uid):
+    if fault := context.sender.fault("Pod", name, uid):
         return Notice(_ERROR, f"Podstow cannot read this pod: {fault}")
     record = record_of(context, name, uid)
     if record is None:

@@ -11,7 +11,7 @@ import msgspec
 from bridge.actuators.binding.notices import clipped
 from bridge.actuators.binding.states import condition_of, is_refusal, words_of
 from bridge.actuators.context import Context
-from bridge.actuators.node_claims.index import ClaimIndex, annotations_of, is_tenant
+from bridge.actuators.node_claims.index import NodeClaimIndex, annotations_of, is_tenant
 from bridge.actuators.node_claims.manifest import claim_manifest, why_no_claim
 from bridge.actuators.node_claims.nodes import NodeReports, is_ending, is_initialized
 from bridge.actuators.queue import WorkQueue
@@ -43,13 +43,13 @@ def _is_pinned(manifest: Object | None) -> bool:
     return annotations.get(DO_NOT_DISRUPT) == "true" and HOLD not in annotations
 
 
-class Claims:
+class NodeClaims:
     """Works on one claim's name at a time. The ledger knows that name before the claim is made."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
         self._queue = WorkQueue(self._reconcile, _CONCURRENCY)
-        self._index = ClaimIndex(context, self._queue.add)
+        self._index = NodeClaimIndex(context, self._queue.add)
         self._nodes = NodeReports(context, self._index)
         self._unmade: set[str] = set()  # announced by this process, and not yet known to have been created
         self._complaints: dict[str, str] = {}  # Karpenter's last word on a launch that it keeps trying
@@ -70,7 +70,7 @@ class Claims:
             self._queue.add(name)
 
     async def _reconcile(self, name: str) -> None:
-        await self._context.uplink.in_step()
+        await self._context.sender.in_step()
         claim, record = self._index.claim(name), self._index.record(name)
         if record or not claim:
             self._nodes.forgotten.discard(name)
@@ -91,7 +91,7 @@ class Claims:
             await self._lift_hold("Node", self._index.machine(name) or "")
 
     def _report(self, kind: str, node: Node, **spec: str) -> None:
-        self._context.uplink.report(
+        self._context.sender.report(
             {"apiVersion": OUR_VERSION, "kind": kind, "metadata": {"name": node.name}, "spec": spec}
         )
 
@@ -182,7 +182,7 @@ class Claims:
         planned = claim["metadata"].get("labels", {}).get(PLANNED_NODE)
         ending = await self._ending(name, machine) or await self._ending(name, planned)
         use = await self._use_of(machine, claim) if ending and machine else None
-        await self._context.uplink.in_step()
+        await self._context.sender.in_step()
         if self._index.record(name) or self._index.claim(name) is not claim:
             pass  # look again at what is there now
         elif ending is None:

@@ -50,7 +50,7 @@ class _Grouping:
         return min(self.under(key), default=None)
 
 
-class ClaimIndex:
+class NodeClaimIndex:
     """Knows only the claims of this ledger cluster. `changed` gets the name of each that needs a look."""
 
     def __init__(self, context: Context, changed: Callable[[str], object]) -> None:

@@ -4,7 +4,7 @@ from enum import Enum, auto
 
 from bridge.actuators.binding.states import condition_of
 from bridge.actuators.context import Context
-from bridge.actuators.node_claims.index import ClaimIndex, annotations_of
+from bridge.actuators.node_claims.index import NodeClaimIndex, annotations_of
 from bridge.kube.kinds import Object
 from models.labels import BOUGHT, DO_NOT_DISRUPT, HOLD, KEPT, PLANNED_NODE
 from models.records import Node
@@ -34,12 +34,12 @@ def _has_started(node: Object) -> bool:
 
 
 class NodeReports:
-    def __init__(self, context: Context, index: ClaimIndex) -> None:
-        self._cluster, self._ledger, self._uplink = context.cluster, context.ledger, context.uplink
+    def __init__(self, context: Context, index: NodeClaimIndex) -> None:
+        self._cluster, self._ledger, self._sender = context.cluster, context.ledger, context.sender
         self._index = index
         self.forgotten: set[str] = set()  # claims that the ledger neither holds nor is known to have given up
         self._reported: dict[str, _Standing] = {}
-        self._uplink.add_rewriter("Node", self._rewrite)
+        self._sender.add_rewriter("Node", self._rewrite)
         self._cluster.on_change("Node", self._drop_if_gone)
 
     def review(self, claim: str) -> None:
@@ -47,7 +47,7 @@ class NodeReports:
         name = self._index.machine(claim)
         node = self._cluster.get("Node", name or "")
         if name and node and self._standing(name, node) is not self._reported.get(name):
-            self._uplink.touch("Node", name)
+            self._sender.touch("Node", name)
 
     def _drop_if_gone(self, name: str) -> None:
         if self._cluster.get("Node", name) is None:

@@ -61,7 +61,7 @@ class WarmPods:
         context.cluster.on_change("Pod", self._note_pod)
         context.ledger.on_change("Pod", self._note_pod)
         context.ledger.on_change("Pool", self._pools.add)
-        context.uplink.add_rewriter("Pod", self._rewrite)
+        context.sender.add_rewriter("Pod", self._rewrite)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as parts:
@@ -96,7 +96,7 @@ class WarmPods:
 
     async def _tend_pod(self, name: str) -> None:
         context = self._context
-        await context.uplink.in_step()
+        await context.sender.in_step()
         record, real = context.ledger.get(Pod, name), context.cluster.get("Pod", name)
         if record and is_unborn(record):
             if real is None and not record.bound and not record.ready:
@@ -107,7 +107,7 @@ class WarmPods:
         self._tries.pop(name, None)
         if name in self._withheld:
             self._withheld.remove(name)
-            context.uplink.touch("Pod", name)
+            context.sender.touch("Pod", name)
         if real is None:
             return
         if record and record.uid != real["metadata"]["uid"]:
@@ -190,7 +190,7 @@ class WarmPods:
     async def _report_refusal(self, name: str, kind: str, maker: str, error: KubeError) -> None:
         reason = f"The API server refused to create the pod: {error.message[:_LONGEST_REASON]}"
         namespace, _, bare = name.partition("/")
-        self._context.uplink.report(
+        self._context.sender.report(
             {
                 "apiVersion": "podstow.io/v1",
                 "kind": "BindFailure",
@@ -227,7 +227,7 @@ class WarmPods:
 
     async def _tend_pool(self, name: str) -> None:
         context = self._context
-        await context.uplink.in_step()
+        await context.sender.in_step()
         if (pool := context.ledger.get(Pool, name)) is None:
             return
         for pod in context.ledger.all(Pod).values():

@@ -25,7 +25,7 @@ class SandboxCopies:
         self._awaiting_name: set[str] = set()
         context.cluster.on_change(_KIND, self._note)
         context.ledger.on_change(_KIND, self._note)
-        context.uplink.add_rewriter(_KIND, self._rewrite)
+        context.sender.add_rewriter(_KIND, self._rewrite)
 
     async def run(self) -> None:
         await self._queue.run()
@@ -68,11 +68,11 @@ class SandboxCopies:
 
     async def _tend(self, name: str) -> None:
         context = self._context
-        await context.uplink.in_step()
+        await context.sender.in_step()
         copy, record = context.cluster.get(_KIND, name), context.ledger.get(BatchSandbox, name)
         if name in self._awaiting_name and (copy is None or record is None):
             self._awaiting_name.remove(name)
-            context.uplink.touch(_KIND, name)
+            context.sender.touch(_KIND, name)
         if copy is None:
             return
         ended = self._has_ended(copy, record)
@@ -82,7 +82,7 @@ class SandboxCopies:
         elif record is None:
             await self._tend_unheld(name, copy, ended)
         elif ended:
-            context.uplink.touch(_KIND, name)
+            context.sender.touch(_KIND, name)
         elif record.uid == copy["metadata"]["uid"] and not self._was_served(copy):
             await writes.label(context.kube, _KIND, copy, {SERVED: f"{self._prefix(copy)}{record.arrival}"})
 

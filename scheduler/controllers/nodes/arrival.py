@@ -7,7 +7,7 @@ from models.records import InstanceType, Launch, LaunchFailure, Node, NodePool, 
 from models.specs import Taint
 from scheduler.controllers.nodes.removal import displace, end_if_empty, forget_node, remove_node, set_aside
 from scheduler.controllers.nodes.revalidation import misfits, unbound_pods
-from scheduler.framework.cycle import Forbidden, Ticket, Turn
+from scheduler.framework.cycle import Cycle, Forbidden, RequestState
 from scheduler.framework.interface import Peers
 from scheduler.packing.market import daemon_charges
 from scheduler.packing.offers import catalog_price
@@ -24,10 +24,10 @@ _PASSING_TAINTS = (
 
 
 class Arrivals:
-    def __init__(self, turn: Turn, ticket: Ticket) -> None:
-        self._turn = turn
-        self._state = turn.state
-        self._ticket = ticket
+    def __init__(self, cycle: Cycle, request: RequestState) -> None:
+        self._cycle = cycle
+        self._state = cycle.state
+        self._request = request
         self._doubted: dict[str, Node] = {}  # nodes whose pods must be checked again, each as it was planned
         self._residents: set[str] = set()  # pods that a real node had before it took a planned node's place
 
@@ -49,30 +49,30 @@ class Arrivals:
             # It was given up while this report was on its way, and its machine is about to end.
             node = replace(node, unschedulable=True)
         if before is None and PLANNED_NODE in node.labels:
-            self._ticket.warnings.append(
+            self._request.warnings.append(
                 f"Skipped the {PLANNED_NODE} label of Node {node.name}: no node of that name is awaited"
             )
-        self._state.put("node.applied", replace(node, purchase=before and before.purchase), self._ticket.id)
+        self._state.put("node.applied", replace(node, purchase=before and before.purchase), self._request.id)
 
     def launch(self, launch: Launch) -> None:
         """The first report stands, so that a node is never known as two machines."""
         node = self._state.all(Node).get(launch.name)
         if node is None or node.purchase is None or not node.planned:
-            self._ticket.warnings.append(f"Launch {launch.name}: no planned node has that name")
+            self._request.warnings.append(f"Launch {launch.name}: no planned node has that name")
         elif not node.purchase.launch:
             purchase = replace(node.purchase, launch=launch.id)
-            self._state.put("node.launching", replace(node, purchase=purchase), self._ticket.id)
+            self._state.put("node.launching", replace(node, purchase=purchase), self._request.id)
         elif node.purchase.launch != launch.id:
-            self._ticket.warnings.append(f"Launch {launch.name}: it is launched as {node.purchase.launch}")
+            self._request.warnings.append(f"Launch {launch.name}: it is launched as {node.purchase.launch}")
 
     def fail(self, failure: LaunchFailure) -> None:
         node = self._state.all(Node).get(failure.name)
         if node is None or not node.planned:
-            self._ticket.warnings.append(f"LaunchFailure {failure.name}: no planned node has that name")
+            self._request.warnings.append(f"LaunchFailure {failure.name}: no planned node has that name")
             return
-        set_aside(self._turn, node, failure.reason, self._ticket.id)
+        set_aside(self._cycle, node, failure.reason, self._request.id)
         self._note_pods(node.name)
-        remove_node(self._state, node, "node.launch_failed", self._ticket.id, failure.reason)
+        remove_node(self._state, node, "node.launch_failed", self._request.id, failure.reason)
 
     def recharge_daemons(self) -> None:
         state = self._state
@@ -83,7 +83,7 @@ class Arrivals:
                 node.purchase, daemon_requests=charge.daemon_requests, daemon_ports=charge.daemon_ports
             )
             if purchase != node.purchase:
-                state.put("node.recharged", replace(node, purchase=purchase), self._ticket.id)
+                state.put("node.recharged", replace(node, purchase=purchase), self._request.id)
                 if node.planned:
                     self._doubted.setdefault(node.name, node)
 
@@ -110,24 +110,24 @@ class Arrivals:
 
         unfit = misfits(state, unbound_pods(state, self._doubted), profile, doubt)
         for pod, reason in unfit:
-            displace(state, pod, f"node {pod.node} is not as planned: {reason}", self._ticket.id)
-            self._ticket.pods[pod.name] = None
+            displace(state, pod, f"node {pod.node} is not as planned: {reason}", self._request.id)
+            self._request.pods[pod.name] = None
         # Without this, a type that is smaller than the catalog says would be bought and released without end.
         for name in sorted({pod.node for pod, _ in unfit if pod.node} - loads.keys()):
             if (purchase := state.all(Node)[name].purchase) and purchase.arrived:
                 set_aside(
-                    self._turn,
+                    self._cycle,
                     self._doubted[name],
                     "the node that came held none of its pods",
-                    self._ticket.id,
+                    self._request.id,
                 )
 
     def _note_pods(self, node: str) -> None:
         if load := self._state.index.loads.get(node):
-            self._ticket.pods.update(dict.fromkeys(sorted(load.pods)))
+            self._request.pods.update(dict.fromkeys(sorted(load.pods)))
 
     def _arrive(self, planned: Node, node: Node) -> None:
-        state, request = self._state, self._ticket.id
+        state, request = self._state, self._request.id
         assert planned.purchase is not None
         pool = state.all(NodePool).get(planned.purchase.node_pool)
         lasting = tuple(taint for taint in node.taints if not _passes(taint, pool))
@@ -164,7 +164,7 @@ class Arrivals:
         name = labels.get(INSTANCE_TYPE, purchase.instance_type)
         price = catalog_price(state.all(InstanceType).get(name), labels)
         if price is None:
-            self._ticket.warnings.append(
+            self._request.warnings.append(
                 f"Node {node.name}: the catalog has no price for it, so the planned price stands"
             )
         price = purchase.price if price is None else round(price + state.settings.node_fee, 9)
@@ -172,13 +172,13 @@ class Arrivals:
             return purchase
         packing = replace(
             state.all(Packing)[purchase.packing],
-            name=self._turn.fresh_name("Packing", "packing"),
+            name=self._cycle.fresh_name("Packing", "packing"),
             instance_type=name,
             price=price,
             options=(name,),
             option_prices=(price,),
         )
-        state.put("packing.substituted", packing, self._ticket.id, {"planned": purchase.packing})
+        state.put("packing.substituted", packing, self._request.id, {"planned": purchase.packing})
         return replace(purchase, packing=packing.name, instance_type=name, price=price)
 
 

@@ -10,13 +10,13 @@ from msgspec.structs import replace
 from models.batches import Proposal
 from models.records import Node, Packing, Pod, Waiting
 from scheduler.controllers.sandboxes.causes import origins
-from scheduler.framework.context import Scene
-from scheduler.framework.cycle import Turn
-from scheduler.framework.extenders.rounds import Hearing
+from scheduler.framework.context import PlacementContext
+from scheduler.framework.cycle import Cycle
+from scheduler.framework.extenders.rounds import ExtenderRound
 from scheduler.framework.priority import priority
-from scheduler.framework.runtime import Judge
+from scheduler.framework.runtime import Framework
 from scheduler.packing.fitting import Fitting
-from scheduler.packing.limits import Budget
+from scheduler.packing.limits import PurchaseLimits
 from scheduler.packing.options import MOST_OPTIONS, mix_of, narrow_to_limits, substitutes
 from scheduler.packing.refusals import refusal, why_not_alone
 from scheduler.placement.profiles import Profile
@@ -33,8 +33,8 @@ class _Order(NamedTuple):
     options: tuple[str, ...] | None  # None once pods have been dropped: choose the type again
 
 
-def buy(turn: Turn, proposal: Proposal, profile: Profile) -> None:
-    state, fitting = turn.state, Fitting(turn.state, profile)
+def buy(cycle: Cycle, proposal: Proposal, profile: Profile) -> None:
+    state, fitting = cycle.state, Fitting(cycle.state, profile)
     pods = state.all(Pod)
     asked = {name for name in state.index.awaiting_packer if pods[name].arrival <= proposal.arrivals}
     orders, unclaimed = [], set(asked)
@@ -48,8 +48,8 @@ def buy(turn: Turn, proposal: Proposal, profile: Profile) -> None:
     objections: dict[str, Waiting] = {}
     while True:
         savepoint = state.savepoint()
-        orders = _affordable(turn, fitting, orders)
-        failed = _move_in(turn, profile, _plan_nodes(turn, fitting, orders, proposal), orders, objections)
+        orders = _affordable(cycle, fitting, orders)
+        failed = _move_in(cycle, profile, _plan_nodes(cycle, fitting, orders, proposal), orders, objections)
         if not failed:
             break
         state.undo(savepoint)
@@ -63,16 +63,16 @@ def buy(turn: Turn, proposal: Proposal, profile: Profile) -> None:
     # These leave the packer, which would only propose the same node again.
     for name, waiting in objections.items():
         state.put("pod.refused", replace(pods[name], waiting=waiting), pods[name].request)
-        turn.wants_retry |= waiting.retry
-    _answer_the_rest(turn, proposal, profile, asked & state.index.awaiting_packer, bought_any=bool(orders))
+        cycle.wants_retry |= waiting.retry
+    _answer_the_rest(cycle, proposal, profile, asked & state.index.awaiting_packer, bought_any=bool(orders))
 
 
-def _affordable(turn: Turn, fitting: Fitting, orders: list[_Order]) -> list[_Order]:
+def _affordable(cycle: Cycle, fitting: Fitting, orders: list[_Order]) -> list[_Order]:
     """The orders that the limits allow, each shrunk if it has lost pods, and with options that hold it."""
-    market, budget, kept = fitting.market, Budget(turn.state, fitting.market), []
+    market, limits, kept = fitting.market, PurchaseLimits(cycle.state, fitting.market), []
     known: dict[object, dict[str, int]] = {}
     for offer, pods, options in orders:
-        mix = mix_of(pods, turn.state)
+        mix = mix_of(pods, cycle.state)
         key = (offer, *mix.items())
         if key not in known:
             known[key] = {
@@ -80,45 +80,45 @@ def _affordable(turn: Turn, fitting: Fitting, orders: list[_Order]) -> list[_Ord
             }
         able, own = known[key], market.offers[offer].type.name
         if options is None:
-            affordable = budget.affordable()
+            affordable = limits.affordable()
             options = tuple(name for name, row in able.items() if affordable[row])[:MOST_OPTIONS]
             offer = able[options[0]] if options else offer
         else:
             options = tuple(name for name in dict.fromkeys((own, *options)) if name == own or name in able)
-        if options and budget.spend(offer):
+        if options and limits.spend(offer):
             kept.append(_Order(offer, pods, options))
     return kept
 
 
-def _plan_nodes(turn: Turn, fitting: Fitting, orders: list[_Order], proposal: Proposal) -> list[Node]:
-    state, market = turn.state, fitting.market
+def _plan_nodes(cycle: Cycle, fitting: Fitting, orders: list[_Order], proposal: Proposal) -> list[Node]:
+    state, market = cycle.state, fitting.market
     pod_count = sum(len(order.pods) for order in orders)
     cost = round(math.fsum(market.offers[order.offer].price for order in orders), 9)
     # The bound was worked out for all the proposal's pods.
     bound = proposal.lower_bound if pod_count == sum(len(node.pods) for node in proposal.nodes) else None
-    deadline = turn.now + state.settings.launch_timeout if state.settings.readiness == "Reported" else None
+    deadline = cycle.now + state.settings.launch_timeout if state.settings.readiness == "Reported" else None
     packings: dict[object, str] = {}
     nodes = []
     for row, tenants, options in orders:
         offer = market.offers[row]
         key = offer.pool.name, offer.capacity_type, offer.price, options
         if key not in packings:
-            name = packings[key] = turn.fresh_name("Packing", "packing")
+            name = packings[key] = cycle.fresh_name("Packing", "packing")
             prices = tuple(market.price(row, each) for each in options or ())
             what = offer.pool.name, offer.type.name, options or (), offer.price
             state.put(
                 "packing.planned",
-                Packing(name, *what, turn.revision, proposal.packer, cost, pod_count, bound, prices),
+                Packing(name, *what, cycle.revision, proposal.packer, cost, pod_count, bound, prices),
             )
-        name = turn.fresh_name("Node", offer.pool.name[:_LONGEST_PREFIX].rstrip(".-"))
-        nodes.append(_plan(turn, market.launch(row, name, packings[key], turn.revision, deadline), tenants))
+        name = cycle.fresh_name("Node", offer.pool.name[:_LONGEST_PREFIX].rstrip(".-"))
+        nodes.append(_plan(cycle, market.launch(row, name, packings[key], cycle.revision, deadline), tenants))
     return nodes
 
 
-def _plan(turn: Turn, node: Node, tenants: list[str]) -> Node:
+def _plan(cycle: Cycle, node: Node, tenants: list[str]) -> Node:
     """Record a node with the pools, claims and requests that it is bought for."""
     assert node.purchase is not None
-    behind = origins(map(turn.state.all(Pod).__getitem__, tenants))
+    behind = origins(map(cycle.state.all(Pod).__getitem__, tenants))
     purchase = replace(
         node.purchase,
         pools=behind.pools,
@@ -130,27 +130,33 @@ def _plan(turn: Turn, node: Node, tenants: list[str]) -> Node:
     detail = {
         key: list(value) if isinstance(value, tuple) else value for key, value in behind._asdict().items()
     }
-    turn.state.put("node.planned", node, detail=detail)
+    cycle.state.put("node.planned", node, detail=detail)
     return node
 
 
 def _move_in(
-    turn: Turn, profile: Profile, nodes: list[Node], orders: list[_Order], objections: dict[str, Waiting]
+    cycle: Cycle, profile: Profile, nodes: list[Node], orders: list[_Order], objections: dict[str, Waiting]
 ) -> set[str]:
     """Put each pod on its node if the filters and extenders agree, and return those that they refuse.
 
     What a pod is to be told of an extender's refusal is added to the objections.
     """
-    state = turn.state
-    judge, pods, classes = Judge(Scene(state), profile), state.all(Pod), state.index.classes
+    state = cycle.state
+    framework, pods, classes = (
+        Framework(PlacementContext(state), profile),
+        state.all(Pod),
+        state.index.classes,
+    )
 
     failed: set[str] = set()
 
-    def attempt(pod_class: PodClass, seat: tuple[Pod, str]) -> bool:
-        pod, node = seat
-        if not judge.sieve(pod_class).allows(judge.scene.nodes.rows[node]):
+    def attempt(pod_class: PodClass, slot: tuple[Pod, str]) -> bool:
+        pod, node = slot
+        if not framework.filters(pod_class).allows(framework.context.nodes.rows[node]):
             return False
-        if turn.calls.extenders and (objection := _objection(turn, pod_class, pod, node, judge.scene)):
+        if cycle.calls.extenders and (
+            objection := _objection(cycle, pod_class, pod, node, framework.context)
+        ):
             objections[pod.name] = objection
             failed.add(pod.name)
         else:
@@ -168,21 +174,23 @@ def _move_in(
         for node, order in zip(nodes, orders, strict=True)
         for pod in map(pods.__getitem__, order.pods)
     )
-    stuck = serve(lines, attempt, judge.counts_any, judge.depends_on_others)
-    return failed | {pod.name for line in stuck for _, (pod, _) in line.turns}
+    stuck = serve(lines, attempt, framework.counts_any, framework.depends_on_others)
+    return failed | {pod.name for line in stuck for _, (pod, _) in line.entries}
 
 
-def _objection(turn: Turn, pod_class: PodClass, pod: Pod, node: str, scene: Scene) -> Waiting | None:
-    alone = np.arange(scene.nodes.size) == scene.nodes.rows[node]
-    hearing = Hearing(turn.calls, pod_class, pod, scene, alone)
-    if hearing.feasible.any():
+def _objection(
+    cycle: Cycle, pod_class: PodClass, pod: Pod, node: str, context: PlacementContext
+) -> Waiting | None:
+    alone = np.arange(context.nodes.size) == context.nodes.rows[node]
+    extender_round = ExtenderRound(cycle.calls, pod_class, pod, context, alone)
+    if extender_round.feasible.any():
         return None
     assert pod.waiting is not None
-    if hearing.error:
+    if extender_round.error:
         # With no refusal on it, the pod goes back to the packer when it is next tried.
-        verdict = f"{pod.waiting.verdict.removesuffix('.')}. No node was bought, since {hearing.error}"
+        verdict = f"{pod.waiting.verdict.removesuffix('.')}. No node was bought, since {extender_round.error}"
         return Waiting(verdict, pod.waiting.reasons, retry=True)
-    cause = f"an extender refuses the new node ({hearing.rejections[0][0]})"
+    cause = f"an extender refuses the new node ({extender_round.rejections[0][0]})"
     return replace(pod.waiting, packing=False, refusal=refusal(cause))
 
 
@@ -194,16 +202,16 @@ def _refused_again(names: set[str], fitting: Fitting) -> dict[str, str]:
 
 
 def _answer_the_rest(
-    turn: Turn, proposal: Proposal, profile: Profile, names: set[str], bought_any: bool
+    cycle: Cycle, proposal: Proposal, profile: Profile, names: set[str], bought_any: bool
 ) -> None:
     """Give the refusals that still hold. Other pods stay with the packer, unless that would never end."""
-    state = turn.state
+    state = cycle.state
     refusals = proposal.refusals
     if refusals and state.counters.market_revision > proposal.revision:
         # Dropping them all would leave a request open for as long as the cluster keeps changing.
         refusals = _refused_again(names & refusals.keys(), Fitting(state, profile))
     if not bought_any and state.revision == proposal.revision and (lost := names - refusals.keys()):
-        turn.faults.append(
+        cycle.faults.append(
             f"a {proposal.packer} plan for {len(lost)} pods failed the check on an unchanged cluster"
         )
         refusals = refusals | dict.fromkeys(lost, refusal("the packer's plan for it failed the final check"))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from models.labels import CAPACITY_TYPE, ZONE
 from models.records import IdleNode, Node, Packing, Pod, SetAside
 from scheduler.controllers.sandboxes.holdings import delete_pods
-from scheduler.framework.cycle import Turn
+from scheduler.framework.cycle import Cycle
 from scheduler.state import ClusterState
 from scheduler.state.bridging import is_bridged
 
@@ -55,9 +55,9 @@ def end_if_empty(state: ClusterState, node: Node, request: str | None) -> None:
         state.remove("packing.ended", state.all(Packing)[node.purchase.packing], request)
 
 
-def set_aside(turn: Turn, node: Node, reason: str, request: str | None) -> None:
+def set_aside(cycle: Cycle, node: Node, reason: str, request: str | None) -> None:
     """Buy no more of a planned node's offering for a while."""
     assert node.purchase is not None
     what = node.purchase.instance_type, node.labels.get(ZONE), node.labels.get(CAPACITY_TYPE, "on-demand")
     name = "/".join(part for part in what if part)
-    turn.state.put("offering.set_aside", SetAside(name, *what, turn.now + SET_ASIDE_FOR, reason), request)
+    cycle.state.put("offering.set_aside", SetAside(name, *what, cycle.now + SET_ASIDE_FOR, reason), request)

@@ -8,11 +8,11 @@ from models.labels import HOSTNAME
 from models.records import Node, Pod
 from models.specs import PodSpec
 from scheduler.controllers.nodes.removal import displace
-from scheduler.framework.context import Scene
-from scheduler.framework.cycle import Ticket
+from scheduler.framework.context import PlacementContext
+from scheduler.framework.cycle import RequestState
 from scheduler.framework.interface import Peers
 from scheduler.framework.priority import priority
-from scheduler.framework.runtime import Judge
+from scheduler.framework.runtime import Framework
 from scheduler.placement.profiles import Profile
 from scheduler.state import ClusterState
 from scheduler.state.classes import PodClass
@@ -44,9 +44,9 @@ def misfits(state: ClusterState, pods: list[Pod], profile: Profile, doubt: Doubt
     savepoint = state.savepoint()
     for pod in pods:
         state.put("pod.lifted", replace(pod, node=None))
-    judge, found = Judge(Scene(state), profile), []
+    framework, found = Framework(PlacementContext(state), profile), []
     for pod in pods:
-        if reason := _objection(pod, judge, doubt):
+        if reason := _objection(pod, framework, doubt):
             found.append((pod, reason))
         else:
             state.put("pod.placed", pod)
@@ -54,10 +54,10 @@ def misfits(state: ClusterState, pods: list[Pod], profile: Profile, doubt: Doubt
     return found
 
 
-def _objection(pod: Pod, judge: Judge, doubt: Doubt) -> str | None:
+def _objection(pod: Pod, framework: Framework, doubt: Doubt) -> str | None:
     assert pod.node is not None
-    state, row = judge.scene.state, judge.scene.nodes.rows[pod.node]
-    for check in judge.sieve(state.index.classes[pod.spec]).checks:
+    state, row = framework.context.state, framework.context.nodes.rows[pod.node]
+    for check in framework.filters(state.index.classes[pod.spec]).checks:
         if (not check.peers or doubt(check.peers, state.all(Node)[pod.node])) and not check.allows(row):
             return check.reason
     return None
@@ -84,7 +84,7 @@ class Intrusions:
             return event != "pod.moved"
         return not same_rules(self._state.specs[before.spec], self._state.specs[after.spec])
 
-    def displace_misfits(self, profile: Profile, ticket: Ticket) -> None:
+    def displace_misfits(self, profile: Profile, request: RequestState) -> None:
         state = self._state
         if not self._changed and not self._newcomers:
             return
@@ -95,19 +95,19 @@ class Intrusions:
         }
         if pods := unbound_pods(state, doubted & state.all(Node).keys()):
             for pod, reason in misfits(state, pods, profile, self._doubts):
-                displace(state, pod, f"node {pod.node} no longer takes it: {reason}", ticket.id)
-                ticket.pods[pod.name] = None
+                displace(state, pod, f"node {pod.node} no longer takes it: {reason}", request.id)
+                request.pods[pod.name] = None
 
     def _rivals(self) -> Iterator[PodClass]:
         """The classes that anti-affinity keeps from a newcomer's whole zone, or other such domain."""
         terms = self._state.index.anti_affinities
         if any(term.key != HOSTNAME for term, _ in terms.owners):
-            scene = Scene(self._state)
+            context = PlacementContext(self._state)
             for newcomer in self._all_newcomers:
-                for term, _, owners in scene.terms_about(newcomer, terms):
+                for term, _, owners in context.terms_about(newcomer, terms):
                     yield from owners if term.key != HOSTNAME else ()
                 for term in newcomer.anti_affinity:
-                    yield from scene.selected(term) if term.key != HOSTNAME else ()
+                    yield from context.selected(term) if term.key != HOSTNAME else ()
 
     def _doubts(self, peers: Peers, node: Node) -> bool:
         if (was := self._changed.get(node.name)) and was.labels.get(peers.key) != node.labels.get(peers.key):

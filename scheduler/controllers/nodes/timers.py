@@ -4,7 +4,7 @@ from datetime import datetime
 
 from models.records import Cluster, IdleNode, Node, NodePool, Pod, SetAside
 from scheduler.controllers.nodes.removal import remove_node, set_aside
-from scheduler.framework.cycle import Turn
+from scheduler.framework.cycle import Cycle
 from scheduler.state import ClusterState
 from scheduler.state.journal import Reader
 
@@ -21,14 +21,14 @@ def wake_at(state: ClusterState) -> datetime | None:
     return min((each[0][0] for each in timers if each), default=None)
 
 
-def expire(turn: Turn) -> None:
+def expire(cycle: Cycle) -> None:
     """Give up on planned nodes that never came, and take back offerings whose time aside is over."""
-    state, index = turn.state, turn.state.index
-    while index.set_asides and index.set_asides[0][0] <= turn.now:
+    state, index = cycle.state, cycle.state.index
+    while index.set_asides and index.set_asides[0][0] <= cycle.now:
         state.remove("offering.restored", state.all(SetAside)[index.set_asides[0][1]])
-    while state.settings.readiness == "Reported" and index.launches and index.launches[0][0] <= turn.now:
+    while state.settings.readiness == "Reported" and index.launches and index.launches[0][0] <= cycle.now:
         node = state.all(Node)[index.launches[0][1]]
-        set_aside(turn, node, "the node never arrived", None)
+        set_aside(cycle, node, "the node never arrived", None)
         remove_node(state, node, "node.expired", None, "it did not arrive within launchTimeout")
 
 
@@ -42,10 +42,10 @@ def _goes_with_its_node(pod: Pod, state: ClusterState) -> bool:
 class Releaser:
     """Releases the nodes that we bought once they have been empty for their NodePool's consolidateAfter."""
 
-    def __init__(self, turn: Turn) -> None:
-        self._turn = turn
-        self._state = turn.state
-        self._reader = Reader(turn.state.journal)
+    def __init__(self, cycle: Cycle) -> None:
+        self._cycle = cycle
+        self._state = cycle.state
+        self._reader = Reader(cycle.state.journal)
 
     def step(self) -> None:
         """Call it only when every pending pod has had its turn, so that no node is released too soon."""
@@ -65,7 +65,7 @@ class Releaser:
         nodes = state.all(Node)
         for name in sorted(name for name in touched if name and name in nodes):
             self._note(nodes[name])
-        while (releases := state.index.releases) and releases[0][0] <= self._turn.now:
+        while (releases := state.index.releases) and releases[0][0] <= self._cycle.now:
             remove_node(state, nodes[releases[0][1]], "node.released", None, "it stayed empty")
 
     def _note(self, node: Node) -> None:
@@ -79,7 +79,7 @@ class Releaser:
             if idle:
                 state.remove("node.idle_ended", idle)
             return
-        since = idle.since if idle else self._turn.now
+        since = idle.since if idle else self._cycle.now
         wait = state.all(NodePool).get(node.purchase.node_pool, NodePool("")).consolidate_after
         state.put(
             "node.idle", IdleNode(node.name, since, None if wait is None or node.keep else since + wait)

@@ -13,7 +13,7 @@ from scheduler.controllers.sandboxes.holdings import (
     settled,
 )
 from scheduler.controllers.sandboxes.recycling import has_restarted
-from scheduler.framework.cycle import Forbidden, Ticket, Turn
+from scheduler.framework.cycle import Cycle, Forbidden, RequestState
 from scheduler.state.bridging import is_bridged
 from scheduler.state.sandbox_index import ANY_POOL, Role, namespace_of
 
@@ -21,42 +21,42 @@ from scheduler.state.sandbox_index import ANY_POOL, Role, namespace_of
 CLAIM_LABEL = "podstow.io/claim"
 
 
-def apply_pool(turn: Turn, ticket: Ticket, pool: Pool) -> None:
-    state = turn.state
+def apply_pool(cycle: Cycle, request: RequestState, pool: Pool) -> None:
+    state = cycle.state
     if not pool.uid and (before := state.all(Pool).get(pool.name)):
         pool = replace(pool, uid=before.uid)
-    state.put("pool.applied", pool, ticket.id)
+    state.put("pool.applied", pool, request.id)
     if pool.recycle == "Restart" and is_bridged(state):
-        ticket.warnings.append(
+        request.warnings.append(
             f"Pool {pool.name}: recycleStrategy Restart is not honoured in a real cluster, "
             "so used pods are deleted and replaced"
         )
-    ticket.pools[pool.name] = None
+    request.pools[pool.name] = None
     book = state.sandbox_index.book(pool.name)
     if book.revisions[None]:
         # These pods came before their pool did.
         for name in book.names(*Role):
             pod = state.all(Pod)[name]
             if pod.pool_revision is None:
-                state.put("pod.adopted", replace(pod, pool_revision=pool.template.revision), ticket.id)
+                state.put("pod.adopted", replace(pod, pool_revision=pool.template.revision), request.id)
 
 
-def delete_pool(turn: Turn, ticket: Ticket, pool: Pool) -> None:
+def delete_pool(cycle: Cycle, request: RequestState, pool: Pool) -> None:
     """Held pods stay with their sandboxes, and are deleted when those give them back."""
-    state = turn.state
-    state.remove("pool.deleted", pool, ticket.id)
+    state = cycle.state
+    state.remove("pool.deleted", pool, request.id)
     if status := state.all(PoolStatus).get(pool.name):
-        state.remove("pool.status", status, ticket.id)
+        state.remove("pool.status", status, request.id)
     unheld = state.sandbox_index.book(pool.name).names(*(role for role in Role if role is not Role.HELD))
-    delete_pods(state, unheld, "pool deleted", ticket.id)
+    delete_pods(state, unheld, "pool deleted", request.id)
 
 
-def apply_sandbox(turn: Turn, ticket: Ticket, sandbox: BatchSandbox) -> None:
-    state = turn.state
+def apply_sandbox(cycle: Cycle, request: RequestState, sandbox: BatchSandbox) -> None:
+    state = cycle.state
     before = state.all(BatchSandbox).get(sandbox.name)
     if before and sandbox.uid and sandbox.uid != before.uid and (before.uid or is_bridged(state)):
         # It may be another user's, so it gets none of its namesake's pods.
-        delete_sandbox(turn, ticket, before)
+        delete_sandbox(cycle, request, before)
         before = None
     claim = sandbox.labels.get(CLAIM_LABEL)
     if before is not None and claim is not None and claim != before.labels.get(CLAIM_LABEL):
@@ -64,7 +64,7 @@ def apply_sandbox(turn: Turn, ticket: Ticket, sandbox: BatchSandbox) -> None:
     pool = _pool_of(sandbox, before)
     if before is None:
         (arrival,) = state.take("arrivals")
-        sandbox = replace(sandbox, created=sandbox.created or turn.now, arrival=arrival, pool=pool)
+        sandbox = replace(sandbox, created=sandbox.created or cycle.now, arrival=arrival, pool=pool)
     else:
         sandbox = replace(
             sandbox,
@@ -82,24 +82,24 @@ def apply_sandbox(turn: Turn, ticket: Ticket, sandbox: BatchSandbox) -> None:
     if before is None or not before.missing or before.pool != pool:
         sandbox = in_line(state, sandbox)
     if sandbox != before:
-        sandbox = settled(replace(sandbox, request=ticket.id))
-        state.put("sandbox.applied", sandbox, ticket.id)
+        sandbox = settled(replace(sandbox, request=request.id))
+        state.put("sandbox.applied", sandbox, request.id)
     if sandbox.inherited and not sandbox.pods and not sandbox.released:
         if refused := inherit(state, sandbox):
-            ticket.warnings.append(
+            request.warnings.append(
                 f"BatchSandbox {sandbox.name}: its alloc-status annotation lists {', '.join(refused)}, "
                 "which its pool does not have free on a node"
             )
         sandbox = state.all(BatchSandbox)[sandbox.name]
-    asked = _asked_back(ticket, sandbox, before)
+    asked = _asked_back(request, sandbox, before)
     if asked or len(sandbox.pods) + len(sandbox.released) > sandbox.replicas:
-        release(state, sandbox, asked, ticket.id)
+        release(state, sandbox, asked, request.id)
     if sandbox.pool_ref:
         own_pods = sorted(state.sandbox_index.own_pods.get(sandbox.name, ()))
-        delete_pods(state, own_pods, "sandbox moved to a pool", ticket.id)
-    if sandbox.expire_time is not None and sandbox.expire_time <= turn.now:
-        ticket.warnings.append(f"BatchSandbox {sandbox.name}: spec.expireTime has passed, so it is deleted")
-    ticket.sandboxes[sandbox.name] = None
+        delete_pods(state, own_pods, "sandbox moved to a pool", request.id)
+    if sandbox.expire_time is not None and sandbox.expire_time <= cycle.now:
+        request.warnings.append(f"BatchSandbox {sandbox.name}: spec.expireTime has passed, so it is deleted")
+    request.sandboxes[sandbox.name] = None
 
 
 def _pool_of(sandbox: BatchSandbox, before: BatchSandbox | None) -> str | None:
@@ -121,25 +121,25 @@ def _pool_of(sandbox: BatchSandbox, before: BatchSandbox | None) -> str | None:
     )
 
 
-def _asked_back(ticket: Ticket, sandbox: BatchSandbox, before: BatchSandbox | None) -> set[str]:
+def _asked_back(request: RequestState, sandbox: BatchSandbox, before: BatchSandbox | None) -> set[str]:
     """The held pods that it gives back now. Only a pod's holder can release it."""
     # A wish that was granted does not count twice, should the recycled pod return to this sandbox.
     granted = set(before.release).intersection(before.released) if before else set()
     asked = set(sandbox.release) - granted
     if foreign := sorted(asked.difference(sandbox.pods, sandbox.released)):
-        ticket.warnings.append(
+        request.warnings.append(
             f"BatchSandbox {sandbox.name}: cannot release {', '.join(foreign)}, which it does not hold"
         )
     return asked.intersection(sandbox.pods)
 
 
-def delete_sandbox(turn: Turn, ticket: Ticket, sandbox: BatchSandbox) -> None:
-    remove_sandbox(turn.state, "sandbox.deleted", sandbox, ticket.id)
+def delete_sandbox(cycle: Cycle, request: RequestState, sandbox: BatchSandbox) -> None:
+    remove_sandbox(cycle.state, "sandbox.deleted", sandbox, request.id)
 
 
-def admit_pod(turn: Turn, pod: Pod, before: Pod | None) -> Pod:
+def apply_pool_pod(cycle: Cycle, pod: Pod, before: Pod | None) -> Pod:
     if before and before.condemned:
-        pod = condemned(turn.state, pod, before.condemned)
+        pod = condemned(cycle.state, pod, before.condemned)
     if pod.pool is None:
         # A used pod is still used, should it get its pool label back.
         return replace(pod, recycling=before.recycling) if before and before.recycling else pod
@@ -150,7 +150,9 @@ def admit_pod(turn: Turn, pod: Pod, before: Pod | None) -> Pod:
             recycling = before.recycling
         if before.maker is not None and before.pool == pod.pool:
             revision = revision or before.pool_revision
-    if revision is None and (pool := turn.state.all(Pool).get(pod.pool)):
+    if revision is None and (pool := cycle.state.all(Pool).get(pod.pool)):
         revision = pool.template.revision
     cause = before.cause if before else None
-    return replace(pod, created=created or turn.now, pool_revision=revision, recycling=recycling, cause=cause)
+    return replace(
+        pod, created=created or cycle.now, pool_revision=revision, recycling=recycling, cause=cause
+    )

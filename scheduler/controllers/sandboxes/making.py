@@ -12,7 +12,7 @@ from models.labels import POOL_NAME, POOL_REVISION
 from models.records import BatchSandbox, Claim, Pod, Pool, Template
 from models.specs import PodSpec
 from scheduler.controllers.sandboxes.causes import MOST_NAMED, Causes
-from scheduler.framework.cycle import Ticket, Turn
+from scheduler.framework.cycle import Cycle, RequestState
 
 
 def spec_for(maker: Pool | BatchSandbox, template: Template) -> PodSpec:
@@ -24,64 +24,71 @@ def spec_for(maker: Pool | BatchSandbox, template: Template) -> PodSpec:
 
 
 class PodMaker:
-    def __init__(self, turn: Turn) -> None:
-        self._turn = turn
-        self.causes = Causes(turn.state)
+    def __init__(self, cycle: Cycle) -> None:
+        self._cycle = cycle
+        self.causes = Causes(cycle.state)
 
     @cached_property
-    def _new_tickets(self) -> defaultdict[tuple[type, str], list[Ticket]]:
-        tickets: defaultdict[tuple[type, str], list[Ticket]] = defaultdict(list)
-        for ticket in self._turn.tickets.values():
-            if ticket.revision == self._turn.revision:
-                for name in ticket.pools:
-                    tickets[Pool, name].append(ticket)
-                for name in ticket.sandboxes:
-                    tickets[BatchSandbox, name].append(ticket)
-        return tickets
+    def _new_requests(self) -> defaultdict[tuple[type, str], list[RequestState]]:
+        requests: defaultdict[tuple[type, str], list[RequestState]] = defaultdict(list)
+        for request in self._cycle.requests.values():
+            if request.revision == self._cycle.revision:
+                for name in request.pools:
+                    requests[Pool, name].append(request)
+                for name in request.sandboxes:
+                    requests[BatchSandbox, name].append(request)
+        return requests
 
-    def _tickets(self, kind: type, name: str) -> list[Ticket]:
+    def _requests(self, kind: type, name: str) -> list[RequestState]:
         """The unanswered requests that applied this pool or sandbox, oldest first."""
-        index = self._turn.state.sandbox_index
+        index = self._cycle.state.sandbox_index
         earlier = (index.open_for_pool if kind is Pool else index.open_for_sandbox).of(name)
-        return self._turn.reopen(earlier) + self._new_tickets.get((kind, name), [])
+        return self._cycle.reopen(earlier) + self._new_requests.get((kind, name), [])
 
     def for_pool(self, pool: Pool, count: int) -> None:
         """A refill of the buffer, with no sandbox short and the pool not applied, is for no request."""
-        state = self._turn.state
+        state = self._cycle.state
         sandboxes, book = state.all(BatchSandbox), state.sandbox_index.book(pool.name)
-        tickets = {ticket.id: ticket for ticket in self._tickets(Pool, pool.name)}
-        request, detail = next(reversed(tickets), None), None
+        requests = {request_state.id: request_state for request_state in self._requests(Pool, pool.name)}
+        request, detail = next(reversed(requests), None), None
         if claims := [name for _, name in islice(book.needy, MOST_NAMED)]:
             request = sandboxes[claims[0]].request
             detail = {"pool": pool.name, "claims": claims, "claim_count": len(book.needy)}
-            applied = {name for kind, name in self._new_tickets if kind is BatchSandbox}
+            applied = {name for kind, name in self._new_requests if kind is BatchSandbox}
             for name in sorted(applied.union(state.sandbox_index.open_for_sandbox)):
                 sandbox = sandboxes.get(name)
                 if sandbox and sandbox.pool == pool.name and sandbox.missing:
-                    tickets.update((ticket.id, ticket) for ticket in self._tickets(BatchSandbox, name))
+                    requests.update(
+                        (request_state.id, request_state)
+                        for request_state in self._requests(BatchSandbox, name)
+                    )
         model = replace(
             self._model(pool, pool.template, request), pool=pool.name, pool_revision=pool.template.revision
         )
-        self._make(model, self.causes.of_growth(pool.name, count), tickets.values(), detail)
+        self._make(model, self.causes.of_growth(pool.name, count), requests.values(), detail)
 
     def for_sandbox(self, sandbox: BatchSandbox, template: Template, count: int) -> None:
         model = replace(self._model(sandbox, template, sandbox.request), pool_revision=template.revision)
-        self._make(model, [None] * count, self._tickets(BatchSandbox, sandbox.name), None)
+        self._make(model, [None] * count, self._requests(BatchSandbox, sandbox.name), None)
 
     def _model(self, maker: Pool | BatchSandbox, template: Template, request: str | None) -> Pod:
-        spec = self._turn.state.add_spec(spec_for(maker, template))
+        spec = self._cycle.state.add_spec(spec_for(maker, template))
         return Pod(
-            maker.name, spec, created=self._turn.now, request=request, maker=f"{maker.kind}/{maker.name}"
+            maker.name, spec, created=self._cycle.now, request=request, maker=f"{maker.kind}/{maker.name}"
         )
 
     def _make(
-        self, model: Pod, causes: list[Claim | None], tickets: Iterable[Ticket], detail: dict[str, Any] | None
+        self,
+        model: Pod,
+        causes: list[Claim | None],
+        requests: Iterable[RequestState],
+        detail: dict[str, Any] | None,
     ) -> None:
         """One pod for each cause."""
-        state = self._turn.state
-        names = dict.fromkeys(self._turn.fresh_names("Pod", model.name, len(causes)))
+        state = self._cycle.state
+        names = dict.fromkeys(self._cycle.fresh_names("Pod", model.name, len(causes)))
         for name, arrival, cause in zip(names, state.take("arrivals", len(causes)), causes, strict=True):
             pod = replace(model, name=name, arrival=arrival, cause=cause)
             state.put("pod.created", pod, model.request, detail)
-        for ticket in tickets:
-            ticket.pods.update(names)
+        for request in requests:
+            request.pods.update(names)

@@ -4,24 +4,24 @@ from collections.abc import Iterator
 
 from models.records import BatchSandbox
 from models.results import Allocation, Unschedulable
-from scheduler.framework.cycle import Ticket
+from scheduler.framework.cycle import RequestState
 from scheduler.state import ClusterState
 from scheduler.state.sandbox_index import ANY_POOL
 
 
-def _sandboxes(state: ClusterState, ticket: Ticket) -> Iterator[BatchSandbox]:
+def _sandboxes(state: ClusterState, request: RequestState) -> Iterator[BatchSandbox]:
     sandboxes = state.all(BatchSandbox)
-    return (sandboxes[name] for name in ticket.sandboxes if name in sandboxes)
+    return (sandboxes[name] for name in request.sandboxes if name in sandboxes)
 
 
-def awaits_packer(state: ClusterState, ticket: Ticket) -> bool:
-    return any(sandbox.waiting and sandbox.waiting.packing for sandbox in _sandboxes(state, ticket))
+def awaits_packer(state: ClusterState, request: RequestState) -> bool:
+    return any(sandbox.waiting and sandbox.waiting.packing for sandbox in _sandboxes(state, request))
 
 
-def report(state: ClusterState, ticket: Ticket) -> tuple[list[Allocation], list[Unschedulable]]:
+def report(state: ClusterState, request: RequestState) -> tuple[list[Allocation], list[Unschedulable]]:
     allocations: list[Allocation] = []
     unschedulable: list[Unschedulable] = []
-    for sandbox in _sandboxes(state, ticket):
+    for sandbox in _sandboxes(state, request):
         waiting = sandbox.waiting
         if waiting and sandbox.pool is None and sandbox.pool_ref == ANY_POOL:
             unschedulable.append(

@@ -11,7 +11,7 @@ from scheduler.controllers.sandboxes.making import PodMaker
 from scheduler.controllers.sandboxes.recycling import recycle_released
 from scheduler.controllers.sandboxes.shortage import no_such_pool, pool_shortage
 from scheduler.controllers.sandboxes.sizing import Census, allowance, resize
-from scheduler.framework.cycle import Turn
+from scheduler.framework.cycle import Cycle
 from scheduler.state import ClusterState
 from scheduler.state.sandbox_index import PoolBook, Role, gist, unready_stages, usable_stages
 
@@ -19,13 +19,13 @@ from scheduler.state.sandbox_index import PoolBook, Role, gist, unready_stages, 
 class PoolPass:
     """A pass that changes anything is followed by another, after placement has had its turn."""
 
-    def __init__(self, turn: Turn, pool: Pool, maker: PodMaker) -> None:
-        self._turn = turn
-        self._state = turn.state
+    def __init__(self, cycle: Cycle, pool: Pool, maker: PodMaker) -> None:
+        self._cycle = cycle
+        self._state = cycle.state
         self._pool = pool
         self._maker = maker
-        self._usable = usable_stages(turn.state.settings)
-        self._unready = unready_stages(turn.state.settings)
+        self._usable = usable_stages(cycle.state.settings)
+        self._unready = unready_stages(cycle.state.settings)
 
     @property
     def _book(self) -> PoolBook:
@@ -37,7 +37,7 @@ class PoolPass:
         self._allocate()
         if self._book.count(Role.RELEASED):
             # The next pass may hand these out, so growing now could make pods that nobody needs.
-            recycle_released(self._turn, self._pool)
+            recycle_released(self._cycle, self._pool)
             return
         self._resize()
         if len(self._state.journal) == journal_length:
@@ -58,7 +58,7 @@ class PoolPass:
             name: sandboxes[name].missing for name in islice(book.in_serving_order(allocator), len(pods))
         }
         # Whoever gets a pod goes to the back of the line, so the next pass takes up the round from here.
-        turns = {pod: turn for turn, pod in enumerate(pods, book.last_turn + 1)}
+        turns = {pod: cycle for cycle, pod in enumerate(pods, book.last_turn + 1)}
         for name, share in allocate(allocator, pods, needs).pods.items():
             sandbox = sandboxes[name]
             self._maker.causes.note_served(sandbox, len(share))

@@ -13,7 +13,7 @@ from scheduler.controllers.sandboxes.making import PodMaker
 from scheduler.controllers.sandboxes.pools import PoolPass, tend_missing_pool
 from scheduler.controllers.sandboxes.recycling import end_restarts
 from scheduler.controllers.sandboxes.standalone import tend_standalone
-from scheduler.framework.cycle import Turn
+from scheduler.framework.cycle import Cycle
 from scheduler.state import ClusterState
 from scheduler.state.journal import Reader
 from scheduler.state.sandbox_index import ANY_POOL, age, namespace_of, owner_of
@@ -40,13 +40,13 @@ class _Agenda:
 
 
 class Reconciler:
-    def __init__(self, turn: Turn, *, timers: bool = True) -> None:
-        self._turn = turn
+    def __init__(self, cycle: Cycle, *, timers: bool = True) -> None:
+        self._cycle = cycle
         self._timers = timers
-        self._state = turn.state
-        self._index = turn.state.sandbox_index
-        self._reader = Reader(turn.state.journal)
-        self._maker = PodMaker(turn)
+        self._state = cycle.state
+        self._index = cycle.state.sandbox_index
+        self._reader = Reader(cycle.state.journal)
+        self._maker = PodMaker(cycle)
         self._agenda = _Agenda()
 
     def step(self) -> None:
@@ -55,13 +55,13 @@ class Reconciler:
         self.record_losses()
         if self._timers:
             self._expire()
-            end_restarts(self._turn)
+            end_restarts(self._cycle)
         self._read_journal()
         self._choose_pools()
         agenda, self._agenda = self._agenda, _Agenda()
         for name in sorted(agenda.pools):
             if pool := state.all(Pool).get(name):
-                PoolPass(self._turn, pool, self._maker).run()
+                PoolPass(self._cycle, pool, self._maker).run()
             else:
                 tend_missing_pool(state, name)
         for sandbox in sorted((sandboxes[name] for name in agenda.standalone if name in sandboxes), key=age):
@@ -153,7 +153,7 @@ class Reconciler:
 
     def _expire(self) -> None:
         expiries = self._index.expiries
-        while expiries and expiries[0][0] <= self._turn.now:
+        while expiries and expiries[0][0] <= self._cycle.now:
             remove_sandbox(
                 self._state, "sandbox.expired", self._state.all(BatchSandbox)[expiries[0][1]], None
             )

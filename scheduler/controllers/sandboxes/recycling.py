@@ -7,15 +7,15 @@ from msgspec.structs import replace
 
 from models.records import Pod, Pool, Recycling
 from scheduler.controllers.sandboxes.holdings import delete_pods, keeps_used_pods
-from scheduler.framework.cycle import Turn
+from scheduler.framework.cycle import Cycle
 from scheduler.state.sandbox_index import Role
 
 # OpenSandbox's three tries, 30 seconds apart.
 RESTART_TIMEOUT = timedelta(seconds=90)
 
 
-def recycle_released(turn: Turn, pool: Pool) -> None:
-    state = turn.state
+def recycle_released(cycle: Cycle, pool: Pool) -> None:
+    state = cycle.state
     released = state.sandbox_index.book(pool.name).names(Role.RELEASED)
     if not keeps_used_pods(state, pool):
         delete_pods(state, released, "released")
@@ -23,7 +23,7 @@ def recycle_released(turn: Turn, pool: Pool) -> None:
     for name in released:
         pod = state.all(Pod)[name]
         if pool.recycle == "Restart" and state.settings.readiness == "Reported":
-            restart = Recycling(turn.now + RESTART_TIMEOUT, pod.restarts)
+            restart = Recycling(cycle.now + RESTART_TIMEOUT, pod.restarts)
             state.put("pod.restarting", replace(pod, recycling=restart))
         else:
             state.put("pod.recycled", replace(pod, recycling=None), detail={"strategy": pool.recycle})
@@ -36,11 +36,11 @@ def has_restarted(pod: Pod, recycling: Recycling) -> bool:
     return all(now > then for now, then in zip_longest(pod.restarts, recycling.restarts, fillvalue=0))
 
 
-def end_restarts(turn: Turn) -> None:
+def end_restarts(cycle: Cycle) -> None:
     """Delete the pods whose restart is overdue, and free the rest if reports are no longer waited for."""
-    state = turn.state
+    state = cycle.state
     deadlines = state.sandbox_index.restart_deadlines
-    while deadlines and deadlines[0][0] <= turn.now:
+    while deadlines and deadlines[0][0] <= cycle.now:
         delete_pods(state, [deadlines[0][1]], "restart timed out")
     while deadlines and state.settings.readiness == "Assumed":
         pod = state.all(Pod)[deadlines[0][1]]

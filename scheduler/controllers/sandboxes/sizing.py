@@ -31,8 +31,8 @@ def allowance(pace: Pace, whole: int) -> int:
 def resize(pool: Pool, census: Census) -> Resize:
     buffer = min(max(census.spare, pool.buffer_min), pool.buffer_max)
     target = max(pool.pool_min, census.held + census.shortfall + census.outdated + buffer)
-    budget = allowance(pool.scale_pace, target)
-    create = min(target - census.live, pool.pool_max - census.every, budget - census.unready)
-    outdated = min(census.outdated, budget)
+    limits = allowance(pool.scale_pace, target)
+    create = min(target - census.live, pool.pool_max - census.every, limits - census.unready)
+    outdated = min(census.outdated, limits)
     excess = max(census.live - target, census.live - outdated - pool.pool_max)
-    return Resize(target, max(0, create), outdated, max(0, min(excess, budget - outdated)))
+    return Resize(target, max(0, create), outdated, max(0, min(excess, limits - outdated)))

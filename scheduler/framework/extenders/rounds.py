@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 
 from models.records import Pod
-from scheduler.framework.context import Scene
+from scheduler.framework.context import PlacementContext
 from scheduler.framework.extenders.calls import Calls, Extender, Verb
 from scheduler.framework.extenders.objects import node_object, pod_object
 from scheduler.framework.extenders.replies import Answer
@@ -23,15 +23,17 @@ def concerned(calls: Calls, pod: PodClass) -> list[Extender]:
     return [each for each in calls.extenders if not each.managed or not each.managed.isdisjoint(requests)]
 
 
-class Hearing:
+class ExtenderRound:
     """Making one runs the filter extenders."""
 
-    def __init__(self, calls: Calls, pod_class: PodClass, pod: Pod, scene: Scene, feasible: Mask) -> None:
+    def __init__(
+        self, calls: Calls, pod_class: PodClass, pod: Pod, context: PlacementContext, feasible: Mask
+    ) -> None:
         self._calls = calls
         self._extenders = concerned(calls, pod_class)
         self._pod = pod
         self._spec = pod_class.spec
-        self._scene = scene
+        self._context = context
         self.feasible = feasible.copy()
         self.error = ""  # why the attempt failed, if it did; then no node is feasible
         self.rejections: list[tuple[str, Mask]] = []
@@ -73,11 +75,11 @@ class Hearing:
             self.feasible &= places == 0
 
     def _ask(self, extender: Extender, verb: Verb, rows: Ints) -> Answer:
-        table, offered = self._scene.nodes, rows.tolist()
+        table, offered = self._context.nodes, rows.tolist()
         names = [table.names[row] for row in offered]
 
         def body() -> bytes:
-            pod = pod_object(self._pod, self._spec, priority(self._spec, self._scene.state))
+            pod = pod_object(self._pod, self._spec, priority(self._spec, self._context.state))
             if extender.node_cache_capable:
                 return msgspec.json.encode({"Pod": pod, "Nodes": None, "NodeNames": names})
             encoded = table.cached(

@@ -1,4 +1,4 @@
-"""Deals units to nodes that are already chosen: hard ones first, each to the room most like its shape."""
+"""Assigns units to nodes that are already chosen: hard ones first, each to the room most like its shape."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from scheduler.state.table import Floats, Ints, Mask
 NO_NODE = -1
 
 
-class Dealt(NamedTuple):
+class Assignment(NamedTuple):
     whole: Mask  # by fleet: whether it took every unit
     hands: list[tuple[int, Ints, Ints]]  # a demand, the nodes that took some, and how many
     width: int
@@ -28,8 +28,8 @@ class Dealt(NamedTuple):
         return [instance.cheapest(tuple(sorted(counts))) for _, counts in sorted(nodes.items())]
 
 
-def deal(instance: Instance, fleets: Ints, temper: Floats, *, whole_only: bool = False) -> Dealt:
-    """Deal to each fleet, a row of types, side by side.
+def assign_units(instance: Instance, fleets: Ints, temper: Floats, *, whole_only: bool = False) -> Assignment:
+    """Assign to each fleet, a row of types, side by side.
 
     A fleet's temper says what breaks near ties of shape: above 0 the emptiest node, below 0 the fullest.
     """
@@ -78,11 +78,11 @@ def deal(instance: Instance, fleets: Ints, temper: Floats, *, whole_only: bool =
         if (takers := np.flatnonzero(taken)).size:
             fill.add(demand, taken.ravel())
             hands.append((demand_id, takers, taken.ravel()[takers]))
-    return Dealt(whole, hands, width, steps + len(hands))
+    return Assignment(whole, hands, width, steps + len(hands))
 
 
-def deal_by_fluid(instance: Instance, nodes: Floats, bought: Ints, temper: float) -> Plan:
-    """Buy the whole nodes of the fluid answer and deal to them, again and again on what is left."""
+def assign_by_fluid(instance: Instance, nodes: Floats, bought: Ints, temper: float) -> Plan:
+    """Buy the whole nodes of the fluid answer and assign to them, again and again on what is left."""
     plan: Plan = []
     rest: Instance | None = instance
     while rest:
@@ -90,9 +90,9 @@ def deal_by_fluid(instance: Instance, nodes: Floats, bought: Ints, temper: float
             bought = (nodes > 0.7).astype(np.int64)
             bought[(nodes * (rest.price + 1e-9)).argmax()] = 1
         fleet = np.arange(len(bought)).repeat(bought)
-        dealt = deal(rest, fleet[None], np.array([temper])).plan(rest, 0)
-        plan += dealt
-        if rest := rest.without(dealt):
+        assigned = assign_units(rest, fleet[None], np.array([temper])).plan(rest, 0)
+        plan += assigned
+        if rest := rest.without(assigned):
             nodes = solve_fluid(rest, 0.02).nodes
             bought = np.floor(nodes + 1e-6).astype(np.int64)
     return plan

@@ -15,7 +15,7 @@ from scheduler.state.table import Floats
 _CLOSE_ENOUGH = 1e-4
 
 
-class Appraisal(NamedTuple):
+class Bounds(NamedTuple):
     values: Floats  # by demand
     ceilings: Floats  # by type: one node holds no more value than this
     rates: Floats  # by type and resource: the prices of room that prove its ceiling
@@ -28,7 +28,7 @@ class Appraisal(NamedTuple):
         return float(instance.count @ self.values / max(self.overshoot(instance).max(), 1e-12))
 
 
-def appraise(instance: Instance, values: Floats, rates: Floats, most_programs: int) -> Appraisal:
+def find_bounds(instance: Instance, values: Floats, rates: Floats, most_programs: int) -> Bounds:
     """Bound the value that each type can hold, if units could be cut. `rates` are guesses to start from.
 
     Any rates give a true ceiling: the room's worth at those rates, plus what units are worth above them.
@@ -44,7 +44,7 @@ def appraise(instance: Instance, values: Floats, rates: Floats, most_programs: i
 
     guesses = np.vstack([np.maximum(rates, 0), np.zeros(instance.size.shape[1])])
     first = ceilings_at(guesses)
-    found = Appraisal(values, first.min(axis=1), guesses[first.argmin(axis=1)])
+    found = Bounds(values, first.min(axis=1), guesses[first.argmin(axis=1)])
     settled = np.zeros(len(most), bool)
     knapsack = None
     for _ in range(most_programs):

@@ -1,4 +1,4 @@
-"""For a handful of units with zone rules: every way to give them sites, from the cheapest up."""
+"""For a handful of units with zone rules: every way to give them domains, from the cheapest up."""
 
 from collections.abc import Iterator
 
@@ -14,18 +14,18 @@ from scheduler.state.table import Mask
 _MOST_UNITS, _MOST_WAYS = 8, 70_000
 
 
-def cheapest_sitings(units: list[Unit], sites: list[Mask], fitting: Fitting) -> Iterator[list[int]]:
-    """Each is a site for every unit. There are none if there would be too many to go through."""
-    if len(units) > _MOST_UNITS or len(sites) < 2 or len(sites) ** len(units) > _MOST_WAYS:
+def cheapest_domain_choices(units: list[Unit], domains: list[Mask], fitting: Fitting) -> Iterator[list[int]]:
+    """Each is a domain for every unit. There are none if there would be too many to go through."""
+    if len(units) > _MOST_UNITS or len(domains) < 2 or len(domains) ** len(units) > _MOST_WAYS:
         return
     problem = make_problem([Unit(unit.pods, unit.mix) for unit in units], fitting)
     columns, tiers = Columns.of(problem), problem.market.tiers
     demand_of = {unit.pods[0].name: n for n, demand in enumerate(problem.demands) for unit in demand.units}
     demands = [demand_of[unit.pods[0].name] for unit in units]
-    ways = np.indices((len(sites),) * len(units)).reshape(len(units), -1)
+    ways = np.indices((len(domains),) * len(units)).reshape(len(units), -1)
     cost, lightness = np.zeros(ways.shape[1]), np.zeros(ways.shape[1], np.int64)
-    for number, site in enumerate(sites):
-        holders = [problem.holding(((demand, 1),)) & site & fitting.affordable for demand in demands]
+    for number, domain in enumerate(domains):
+        holders = [problem.holding(((demand, 1),)) & domain & fitting.affordable for demand in demands]
         ranks = [next((n for n, tier in enumerate(tiers) if (tier & mask).any()), 0) for mask in holders]
         subsets = Subsets(
             columns, demands, [mask & tiers[rank] for mask, rank in zip(holders, ranks, strict=True)]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.packing.cost.bounds import Appraisal, appraise
+from scheduler.packing.cost.bounds import Bounds, find_bounds
 from scheduler.packing.cost.instance import Instance
 from scheduler.packing.cost.programs import INFINITY, Program
 from scheduler.state.table import Floats, Ints
@@ -21,7 +21,7 @@ _STEERING = 1.25
 
 class Fluid(NamedTuple):
     nodes: Floats  # by type
-    appraisal: Appraisal
+    bounds: Bounds
 
 
 def solve_fluid(instance: Instance, tolerance: float = 2e-3, owned: Ints | None = None) -> Fluid:
@@ -34,13 +34,13 @@ def solve_fluid(instance: Instance, tolerance: float = 2e-3, owned: Ints | None 
     group = _groups(instance, alone.argmin(axis=1))
     owned = np.zeros(len(instance.offers), np.int64) if owned is None else owned
     active = np.union1d(alone.argmin(axis=1), np.flatnonzero(owned))
-    best: Appraisal | None = None
+    best: Bounds | None = None
     for _ in range(_MOST_ROUNDS):
         nodes, values, rates = _solve_over(instance, group, active, owned)
-        appraisal = appraise(instance, values, rates, 3 * _NEW_TYPES_A_ROUND)
-        if best is None or appraisal.bound(instance) > best.bound(instance):
-            best = appraisal
-        overshoot = appraisal.overshoot(instance)
+        bounds = find_bounds(instance, values, rates, 3 * _NEW_TYPES_A_ROUND)
+        if best is None or bounds.bound(instance) > best.bound(instance):
+            best = bounds
+        overshoot = bounds.overshoot(instance)
         overshoot[active] = 0
         wanted = np.argsort(-overshoot, kind="stable")[:_NEW_TYPES_A_ROUND]
         if not (wanted := wanted[overshoot[wanted] > 1 + tolerance]).size:

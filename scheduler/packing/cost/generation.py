@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from scheduler.packing.cost.bounds import Appraisal, appraise
+from scheduler.packing.cost.bounds import Bounds, find_bounds
 from scheduler.packing.cost.instance import Counts, Instance, Pattern, Plan
 from scheduler.packing.cost.knapsack import find_bargains
 from scheduler.packing.cost.programs import INFINITY, Program
@@ -19,7 +19,7 @@ _DIVING_WIDTH = 100
 
 
 class Generator:
-    def __init__(self, instance: Instance, patterns: Iterable[Pattern], start: Appraisal) -> None:
+    def __init__(self, instance: Instance, patterns: Iterable[Pattern], start: Bounds) -> None:
         """The patterns must cover every demand."""
         self.instance = instance
         self.patterns: dict[Pattern, None] = {}
@@ -51,13 +51,13 @@ class Generator:
 
     def _seek(self, values: Floats, width: int) -> int:
         instance = self.instance
-        appraisal = appraise(instance, values, np.unique(self.center.rates, axis=0), _MOST_KNAPSACK_PROGRAMS)
-        bargains = find_bargains(instance, appraisal, width)
-        self._values = appraisal.values
+        bounds = find_bounds(instance, values, np.unique(self.center.rates, axis=0), _MOST_KNAPSACK_PROGRAMS)
+        bargains = find_bargains(instance, bounds, width)
+        self._values = bounds.values
         self.work += _ROUND_WORK + bargains.work + len(self.patterns) * len(values) // 8
-        if (bound := float(instance.count @ appraisal.values) / max(bargains.overshoot, 1e-12)) > self.bound:
-            ceilings = np.minimum(appraisal.ceilings, bargains.overshoot * instance.price)
-            self.bound, self.center = bound, appraisal._replace(ceilings=ceilings)
+        if (bound := float(instance.count @ bounds.values) / max(bargains.overshoot, 1e-12)) > self.bound:
+            ceilings = np.minimum(bounds.ceilings, bargains.overshoot * instance.price)
+            self.bound, self.center = bound, bounds._replace(ceilings=ceilings)
         ids = instance.ids.tolist()
         return self._add(
             tuple((ids[position], int(row[position])) for position in np.flatnonzero(row).tolist())
@@ -126,6 +126,6 @@ def dive(generator: Generator, work_a_step: int) -> Plan:
         if not (rest := instance.without(fixed)):
             return plan
         values = generator.center.values[[instance.positions[demand] for demand in rest.wanted]]
-        start = appraise(rest, values, np.zeros((0, rest.size.shape[1])), _MOST_KNAPSACK_PROGRAMS)
+        start = find_bounds(rest, values, np.zeros((0, rest.size.shape[1])), _MOST_KNAPSACK_PROGRAMS)
         generator = Generator(rest, generator.patterns, start)
         generator.improve(work_a_step, _DIVING_WIDTH, 0.005)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.packing.cost.bounds import Appraisal
+from scheduler.packing.cost.bounds import Bounds
 from scheduler.packing.cost.instance import Instance
 from scheduler.state.table import Floats, Ints
 
@@ -22,9 +22,9 @@ class Bargains(NamedTuple):
     work: int  # in nodes looked at
 
 
-def _directions(appraisal: Appraisal, types: Ints) -> Floats:
+def _directions(bounds: Bounds, types: Ints) -> Floats:
     """Ways to weigh free room: the types' own rates, and each with one resource free or priceless."""
-    rates = np.unique(appraisal.rates[types], axis=0)
+    rates = np.unique(bounds.rates[types], axis=0)
     rates = rates[np.linspace(0, len(rates) - 1, min(len(rates), _MOST_RATES)).astype(int)]
     axes = np.eye(rates.shape[1])
     varied = [rates * (1 - axis) for axis in axes] + [rates + 1e3 * rates.max() * axis for axis in axes]
@@ -53,17 +53,17 @@ def _best_of_equals(types: Ints, free: Ints, worth: Floats) -> Ints:
     return np.delete(order, 1 + np.flatnonzero(same))
 
 
-def find_bargains(instance: Instance, appraisal: Appraisal, width: int) -> Bargains:
+def find_bargains(instance: Instance, bounds: Bounds, width: int) -> Bargains:
     """A branch and bound over the demands, largest first, that keeps the `width` most hopeful nodes.
 
     What it drops for want of width is counted in the overshoot, which therefore holds whatever the width.
     Caps that span demands are left out, which can only raise it.
     """
-    values, price = appraisal.values, np.maximum(instance.price, 1e-300)
-    types = np.flatnonzero(appraisal.overshoot(instance) > 1 + _GAIN)
+    values, price = bounds.values, np.maximum(instance.price, 1e-300)
+    types = np.flatnonzero(bounds.overshoot(instance) > 1 + _GAIN)
     if not types.size:
         return Bargains(
-            types, np.zeros((0, len(values)), np.int64), float(appraisal.overshoot(instance).max()), 0
+            types, np.zeros((0, len(values)), np.int64), float(bounds.overshoot(instance).max()), 0
         )
     order = _worth_taking(instance, values)
     scale = np.maximum(instance.room.max(axis=0), 1)
@@ -76,9 +76,9 @@ def find_bargains(instance: Instance, appraisal: Appraisal, width: int) -> Barga
         return rest
 
     # Two ceilings on what the remaining demands can add: by the type's own rates, and by value per room.
-    excess: Floats = np.maximum(values[:, None] - instance.size @ appraisal.rates.T, 0) * instance.most
-    own_rates, own_excess = appraisal.rates / scale, over_the_rest(np.add, excess[order], 0)
-    directions = _directions(appraisal, types)
+    excess: Floats = np.maximum(values[:, None] - instance.size @ bounds.rates.T, 0) * instance.most
+    own_rates, own_excess = bounds.rates / scale, over_the_rest(np.add, excess[order], 0)
+    directions = _directions(bounds, types)
     density = over_the_rest(
         np.maximum, values[order, None] / np.maximum(instance.size[order] @ directions.T, 1e-30), 0
     )

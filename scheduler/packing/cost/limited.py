@@ -8,7 +8,7 @@ import numpy as np
 from scheduler.packing.cost.exact_limited import MOST_UNITS, LimitedSearch
 from scheduler.packing.cost.instance import Columns, Plan, contents
 from scheduler.packing.cost.search import solve
-from scheduler.packing.limits import Budget
+from scheduler.packing.limits import PurchaseLimits
 from scheduler.state.table import Mask
 
 # How much a whole limit weighs against the whole price, in the order tried.
@@ -18,9 +18,11 @@ _MOST_PASSED_OVER = 3
 _SMALL = 30
 
 
-def pack_within(columns: Columns, queue: list[int], offers: Mask, budget: Budget, effort: float) -> Plan:
+def pack_within(
+    columns: Columns, queue: list[int], offers: Mask, limits: PurchaseLimits, effort: float
+) -> Plan:
     """Pack as many as possible of these units, given as demands, from the front. Nothing is spent."""
-    limited = _Limited(columns, offers, budget)
+    limited = _Limited(columns, offers, limits)
     if (whole := limited.pack(queue, effort)) is not None:
         return whole
     taken: list[int] = []
@@ -43,12 +45,12 @@ def pack_within(columns: Columns, queue: list[int], offers: Mask, budget: Budget
 
 
 class _Limited:
-    def __init__(self, columns: Columns, offers: Mask, budget: Budget) -> None:
-        self._charges = np.column_stack(budget.charges)
+    def __init__(self, columns: Columns, offers: Mask, limits: PurchaseLimits) -> None:
+        self._charges = np.column_stack(limits.charges)
         self._columns = columns.priced(columns.price, self._charges)
-        self._offers = offers & budget.affordable()
-        self._budget = budget
-        self._left = np.array(budget.left, object)
+        self._offers = offers & limits.affordable()
+        self._limits = limits
+        self._left = np.array(limits.left, object)
 
     def pack(self, units: list[int], effort: float) -> Plan | None:
         """A plan for all these units that keeps the limits, if one is found."""
@@ -56,14 +58,14 @@ class _Limited:
         cheapest = solve(self._columns, wanted, self._offers, effort).plan
         if not (passed := self._passed(cheapest)).any():
             return cheapest
-        if (passed & self._budget.on_price).any():
+        if (passed & self._limits.on_price).any():
             return None  # any other plan would be dearer still
         found = (self._spilled(cheapest, effort), self._thrifty(wanted, cheapest, effort))
         plans = [plan for plan in found if plan is not None]
         if len(units) <= MOST_UNITS:
             ceiling = min(map(self._columns.cost, plans), default=np.inf)
             search = LimitedSearch(self._columns, wanted, self._offers)
-            if better := search.cheaper_than(ceiling, self._budget.left):
+            if better := search.cheaper_than(ceiling, self._limits.left):
                 return better
         return self._columns.best(*plans) if plans else None
 
@@ -74,15 +76,15 @@ class _Limited:
 
     def _spilled(self, plan: Plan, effort: float) -> Plan | None:
         """Buy what the limits allow of a plan, and pack the rest on what is still affordable."""
-        columns, budget = self._columns, copy(self._budget)
+        columns, limits = self._columns, copy(self._limits)
         kept: Plan = []
         for _ in range(_MOST_SPILLS):
             refused: Plan = []
             for pattern in sorted(plan, key=lambda each: -columns.price[each.offer]):
-                (kept if budget.spend(pattern.offer) else refused).append(pattern)
+                (kept if limits.spend(pattern.offer) else refused).append(pattern)
             if not refused:
                 return kept
-            rest, offers = contents(refused), self._offers & budget.affordable()
+            rest, offers = contents(refused), self._offers & limits.affordable()
             if not all((columns.problem.holding(((demand, 1),)) & offers).any() for demand in rest):
                 return None
             plan = solve(columns, rest, offers, effort).plan

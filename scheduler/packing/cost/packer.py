@@ -10,7 +10,7 @@ from scheduler.packing.cost import exact
 from scheduler.packing.cost.instance import Columns, Pattern, Plan, contents
 from scheduler.packing.cost.limited import pack_within
 from scheduler.packing.cost.search import Known, prove, solve
-from scheduler.packing.limits import Budget
+from scheduler.packing.limits import PurchaseLimits
 from scheduler.packing.problem import Bin, Problem
 from scheduler.packing.variety import roomy_enough, split_for_variety
 
@@ -20,8 +20,8 @@ class Packed(NamedTuple):
     bound: float | None  # given only if it holds for the problem with no weights and no limits
 
 
-def pack_cheapest(problem: Problem, budget: Budget, effort: float) -> Packed:
-    """Nothing is spent of the budget."""
+def pack_cheapest(problem: Problem, limits: PurchaseLimits, effort: float) -> Packed:
+    """Nothing is charged to the limits."""
     columns = Columns.of(problem)
     order = sorted(
         (-demand.priority, unit.pods[0].arrival, number)
@@ -29,14 +29,14 @@ def pack_cheapest(problem: Problem, budget: Budget, effort: float) -> Packed:
         for unit in demand.units
     )
     queue = [number for _, _, number in order]
-    plan, bound = _by_weight(columns, [queue], budget, effort)
+    plan, bound = _by_weight(columns, [queue], limits, effort)
     if sum(contents(plan).values()) < len(queue) and len(problem.market.tiers) > 1:
         # Going pool by pool may have spent on a low priority what a high one needs of a lighter pool.
         ranks = dict.fromkeys(rank for rank, _, _ in order)
         levels = [[number for rank, _, number in order if rank == level] for level in ranks]
-        plan, bound = _by_weight(columns, levels, budget, effort)
+        plan, bound = _by_weight(columns, levels, limits, effort)
     if bound is None or columns.cost(plan) > bound:
-        classic = _patterns(split_for_variety(problem, pack_classic(problem, copy(budget))))
+        classic = _patterns(split_for_variety(problem, pack_classic(problem, copy(limits))))
         if not contents(plan) - contents(classic):
             plan = classic if contents(classic) - contents(plan) else columns.best(plan, classic)
     return Packed([Bin(offer, dict(counts), ()) for offer, counts in plan], bound)
@@ -47,31 +47,31 @@ def _patterns(bins: list[Bin]) -> Plan:
 
 
 def _by_weight(
-    columns: Columns, queues: list[list[int]], budget: Budget, effort: float
+    columns: Columns, queues: list[list[int]], limits: PurchaseLimits, effort: float
 ) -> tuple[Plan, float | None]:
     """Each unit goes to the heaviest NodePools that can take it."""
-    problem, budget = columns.problem, copy(budget)
+    problem, limits = columns.problem, copy(limits)
     plan: Plan = []
     bound = None
     for queue in queues:
         for tier in problem.market.tiers:
-            offers = tier & budget.affordable()
+            offers = tier & limits.affordable()
             held = {demand for demand in set(queue) if (problem.holding(((demand, 1),)) & offers).any()}
             if not (takers := [demand for demand in queue if demand in held]):
                 continue
             if len(takers) > exact.MOST_UNITS:
                 offers = roomy_enough(problem, held, offers)
-            if budget:
-                bought = pack_within(columns, takers, offers, budget, effort)
+            if limits:
+                bought = pack_within(columns, takers, offers, limits, effort)
             else:
                 bought, bound = solve(columns, Counter(takers), offers, effort)
             bins = split_for_variety(problem, [Bin(offer, dict(counts), ()) for offer, counts in bought])
-            bought = [pattern for pattern in _patterns(bins) if budget.spend(pattern.offer)]
+            bought = [pattern for pattern in _patterns(bins) if limits.spend(pattern.offer)]
             plan += bought
             queue = _without(queue, contents(bought))
         if queue:
             # Whatever is still affordable is bought, so that a pod which is refused truly cannot be had.
-            plan += _patterns(split_for_variety(problem, pack_classic(problem, budget, Counter(queue))))
+            plan += _patterns(split_for_variety(problem, pack_classic(problem, limits, Counter(queue))))
     unrestricted = len(problem.market.tiers) == 1 and not problem.market.min_values
     return plan, bound if unrestricted else None
 

@@ -6,22 +6,22 @@ from hashlib import blake2b
 
 import numpy as np
 
-from scheduler.packing.cost.assignment import NO_NODE, deal
-from scheduler.packing.cost.bounds import Appraisal
+from scheduler.packing.cost.assignment import NO_NODE, assign_units
+from scheduler.packing.cost.bounds import Bounds
 from scheduler.packing.cost.instance import Instance, Pattern, Plan, contents
 from scheduler.state.table import Floats, Ints
 
 _MOST_FLEETS = 48
 _BEAM = 160
 _TEMPERS = np.array([0.0, 0.15, -0.3])
-_SETTING_UP = 30  # in steps of dealing, which is how work is counted
+_SETTING_UP = 30  # in steps of assignment, which is how work is counted
 
 
-def regroup(instance: Instance, plan: Plan, appraisal: Appraisal, work: int, enough: float) -> Plan:
+def regroup(instance: Instance, plan: Plan, bounds: Bounds, work: int, enough: float) -> Plan:
     """Stops when the work is spent, or the plan costs no more than `enough`."""
     columns = instance.columns
-    scale = max(appraisal.overshoot(instance).max(), 1e-12)
-    values, ceilings = appraisal.values / scale, appraisal.ceilings / scale
+    scale = max(bounds.overshoot(instance).max(), 1e-12)
+    values, ceilings = bounds.values / scale, bounds.ceilings / scale
     waste: dict[Pattern, float] = {}
     nodes, tried, cost = Counter(plan), set(), columns.cost(plan)
     ranked: Plan = []
@@ -73,9 +73,11 @@ def _cheaper(part: Instance, old: Plan, worth: float, ceilings: Floats) -> tuple
     fleets = _fleets(part, part.columns.cost(old), len(old), worth, ceilings)
     if not len(fleets):
         return old, 0
-    dealt = deal(part, fleets.repeat(len(_TEMPERS), axis=0), np.tile(_TEMPERS, len(fleets)), whole_only=True)
-    plans = [dealt.plan(part, fleet) for fleet in np.flatnonzero(dealt.whole)[:3].tolist()]
-    return part.columns.best(old, *plans), dealt.steps
+    assigned = assign_units(
+        part, fleets.repeat(len(_TEMPERS), axis=0), np.tile(_TEMPERS, len(fleets)), whole_only=True
+    )
+    plans = [assigned.plan(part, fleet) for fleet in np.flatnonzero(assigned.whole)[:3].tolist()]
+    return part.columns.best(old, *plans), assigned.steps
 
 
 def _fleets(part: Instance, price: float, nodes: int, worth: float, ceilings: Floats) -> Ints:
@@ -106,7 +108,7 @@ def _fleets(part: Instance, price: float, nodes: int, worth: float, ceilings: Fl
         hopeful = hopeful[np.argsort((paid + rest)[hopeful], kind="stable")[:_BEAM]]
         fleets, paid, lacking, last = fleets[hopeful], paid[hopeful], lacking[hopeful], types[hopeful]
     order = np.argsort(np.concatenate(done_paid), kind="stable")
-    # The very cheapest are often too tight to deal, so some are taken from all along the range.
+    # The very cheapest are often too tight to assign, so some are taken from all along the range.
     spaced = np.linspace(0, 1, min(len(order), _MOST_FLEETS)) ** 2 * max(0, len(order) - _MOST_FLEETS)
     chosen: Ints = order[spaced.astype(int) + np.arange(len(spaced))]
     return np.concatenate(done_fleets)[chosen]

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from scheduler.packing.cost import exact
-from scheduler.packing.cost.assignment import deal_by_fluid
-from scheduler.packing.cost.bounds import Appraisal
+from scheduler.packing.cost.assignment import assign_by_fluid
+from scheduler.packing.cost.bounds import Bounds
 from scheduler.packing.cost.fluid import solve_fluid, whole_fleet
 from scheduler.packing.cost.generation import Generator, dive
 from scheduler.packing.cost.instance import Columns, Instance, Plan
@@ -43,9 +43,9 @@ def solve(columns: Columns, wanted: dict[int, int], offers: Mask, effort: float)
         plan = exact.Subsets(columns, each, [offers] * len(each)).plan()
         return Solution(plan, columns.cost(plan))
     instance = Instance(columns, wanted, np.flatnonzero(offers))
-    nodes, appraisal = solve_fluid(instance)
-    bound, fleet = appraisal.bound(instance), whole_fleet(instance, nodes)
-    plan = deal_by_fluid(instance, nodes, fleet, _TEMPERS[0])
+    nodes, bounds = solve_fluid(instance)
+    bound, fleet = bounds.bound(instance), whole_fleet(instance, nodes)
+    plan = assign_by_fluid(instance, nodes, fleet, _TEMPERS[0])
     if not effort:
         return Solution(plan, bound)
 
@@ -57,26 +57,24 @@ def solve(columns: Columns, wanted: dict[int, int], offers: Mask, effort: float)
     regrouping, enough = int(1300 * work**0.5), 1 + _CLOSE / effort
     for temper in _TEMPERS[1 : 1 + round(effort)]:
         if beyond(_WIDE):
-            plan = columns.best(plan, deal_by_fluid(instance, nodes, fleet, temper))
+            plan = columns.best(plan, assign_by_fluid(instance, nodes, fleet, temper))
     searchable = instance.most.max() <= _MOST_ALIKE
     patterns_first = searchable and _suits_patterns(instance, len(plan), work) and beyond(_WIDE)
     if not patterns_first:
-        plan = regroup(instance, plan, appraisal, 2 * regrouping, bound * enough)
+        plan = regroup(instance, plan, bounds, 2 * regrouping, bound * enough)
     generator = None
     for attempt in range(_MOST_DIVES if searchable else 0):
         if not (patterns_first and attempt == 0) and not (
             beyond(_VERY_WIDE) and len(wanted) <= _MANY_DEMANDS * work
         ):
             break
-        generator = generator or Generator(instance, plan, appraisal)
+        generator = generator or Generator(instance, plan, bounds)
         generator.improve(int(450_000 * work**1.55), int(200 * work**0.5), _CLOSE / effort)
-        bound, appraisal = generator.bound, generator.center
+        bound, bounds = generator.bound, generator.center
         plans = plan, dive(generator, int(20_000 * work))
-        plan = columns.best(
-            *(regroup(instance, each, appraisal, regrouping, bound * enough) for each in plans)
-        )
+        plan = columns.best(*(regroup(instance, each, bounds, regrouping, bound * enough) for each in plans))
     if beyond(_WIDE) and len(plan) <= _FEW_NODES:
-        bound = max(bound, _whole_node_bound(instance, appraisal, columns.cost(plan), effort))
+        bound = max(bound, _whole_node_bound(instance, bounds, columns.cost(plan), effort))
     return Solution(merge(instance, plan), bound)
 
 
@@ -85,12 +83,12 @@ def prove(columns: Columns, wanted: dict[int, int], offers: Mask, known: Known, 
     if sum(wanted.values()) <= exact.MOST_UNITS:
         return solve(columns, wanted, offers, effort).bound
     instance = Instance(columns, wanted, np.flatnonzero(offers))
-    appraisal = solve_fluid(instance).appraisal
-    bound = appraisal.bound(instance)
+    bounds = solve_fluid(instance).bounds
+    bound = bounds.bound(instance)
     if known.cost > bound * (1 + _VERY_WIDE / effort) and instance.count.sum() <= _LARGE_UNITS * known.nodes:
         return solve(columns, wanted, offers, effort).bound
     if known.cost > bound * (1 + _WIDE / effort) and known.nodes <= _FEW_NODES:
-        return max(bound, _whole_node_bound(instance, appraisal, known.cost, effort))
+        return max(bound, _whole_node_bound(instance, bounds, known.cost, effort))
     return bound
 
 
@@ -101,9 +99,9 @@ def _suits_patterns(instance: Instance, nodes: int, work: float) -> bool:
     return demands <= _FEW_DEMANDS or bool(large_units and demands <= 3 * _FEW_DEMANDS * work)
 
 
-def _whole_node_bound(instance: Instance, appraisal: Appraisal, cost: float, effort: float) -> float:
+def _whole_node_bound(instance: Instance, bounds: Bounds, cost: float, effort: float) -> float:
     """The cheapest whole nodes that have enough of each resource, of value, and of slots for each demand."""
-    supply = instance.measures(float(instance.count @ appraisal.values), appraisal.ceilings)
+    supply = instance.measures(float(instance.count @ bounds.values), bounds.ceilings)
     # The slack is far above the solver's tolerances, so that they cannot cut off a real plan.
     program = Program(np.full(supply.shape[1], 1 - 1e-5), np.full(supply.shape[1], INFINITY))
     program.add_dense(instance.price / cost, np.minimum(supply + 1e-8, 1))

@@ -1,15 +1,15 @@
 """Placement groups: exclude, require and the per-node cap."""
 
 from models.labels import HOSTNAME
-from scheduler.framework.context import Scene
+from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import Check, Peers, Reach
 from scheduler.state.classes import PodClass
 from scheduler.state.table import Numbers, Rows
 
 
-def _count_check(reason: str, group: str, most: int | None, scene: Scene) -> Check:
-    members = scene.members(group)
-    tally = scene.tally(members)
+def _count_check(reason: str, group: str, most: int | None, context: PlacementContext) -> Check:
+    members = context.members(group)
+    tally = context.tally(members)
 
     def passes(rows: Rows) -> Numbers:
         return tally.counts()[rows] > 0 if most is None else tally.counts()[rows] <= most
@@ -20,7 +20,7 @@ def _count_check(reason: str, group: str, most: int | None, scene: Scene) -> Che
 class PlacementGroups:
     name = "PlacementGroups"
 
-    def checks(self, pod: PodClass, scene: Scene) -> list[Check]:
+    def checks(self, pod: PodClass, context: PlacementContext) -> list[Check]:
         groups = pod.spec.groups
         if groups is None:
             return []
@@ -32,4 +32,4 @@ class PlacementGroups:
             limits += [
                 (f"node(s) reached max-per-node of group {name}", name, cap - 1) for name in groups.member
             ]
-        return [_count_check(reason, name, most, scene) for reason, name, most in limits]
+        return [_count_check(reason, name, most, context) for reason, name, most in limits]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from models.specs import NodeTerm, Requirement
-from scheduler.framework.context import Scene
+from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import Check, Veto, fixed
 from scheduler.state.classes import PodClass
 from scheduler.state.selectors import well_formed
@@ -52,10 +52,10 @@ def wanted(pod: PodClass, nodes: NodeTable) -> Mask:
 class NodeAffinity:
     name = "NodeAffinity"
 
-    def checks(self, pod: PodClass, scene: Scene) -> list[Check]:
+    def checks(self, pod: PodClass, context: PlacementContext) -> list[Check]:
         if not pod.spec.node_selector and pod.spec.node_terms is None:
             return []
-        return fixed("node(s) didn't match Pod's node affinity/selector", wanted(pod, scene.nodes))
+        return fixed("node(s) didn't match Pod's node affinity/selector", wanted(pod, context.nodes))
 
 
 class PinnedNodes:
@@ -63,7 +63,7 @@ class PinnedNodes:
 
     name = "NodeAffinity"
 
-    def checks(self, pod: PodClass, scene: Scene) -> list[Check]:
+    def checks(self, pod: PodClass, context: PlacementContext) -> list[Check]:
         if not pod.spec.node_terms:
             return []
         names: set[str] = set()
@@ -74,4 +74,4 @@ class PinnedNodes:
             names |= set.intersection(*pins)
         if not names:
             raise Veto("pod affinity terms conflict")
-        return fixed("node(s) didn't satisfy plugin(s) [NodeAffinity]", _named(names, scene.nodes))
+        return fixed("node(s) didn't satisfy plugin(s) [NodeAffinity]", _named(names, context.nodes))

@@ -6,7 +6,7 @@ import numpy as np
 
 from models.labels import HOSTNAME
 from models.specs import ANY_ADDRESS, HostPort
-from scheduler.framework.context import Scene
+from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import Check, Peers, Reach, fixed
 from scheduler.state.classes import PodClass
 
@@ -25,22 +25,22 @@ def clash(ours: Iterable[HostPort], theirs: Iterable[HostPort]) -> bool:
 class NodePorts:
     name = "NodePorts"
 
-    def checks(self, pod: PodClass, scene: Scene) -> list[Check]:
+    def checks(self, pod: PodClass, context: PlacementContext) -> list[Check]:
         ports = pod.spec.ports
         if not ports:
             return []
 
         def daemon_ports() -> list[Check]:
-            taken = [bool(n.purchase and clash(ports, n.purchase.daemon_ports)) for n in scene.nodes.nodes]
+            taken = [bool(n.purchase and clash(ports, n.purchase.daemon_ports)) for n in context.nodes.nodes]
             return fixed(_REASON, ~np.array(taken, bool))
 
-        by_port = scene.state.index.by_port
+        by_port = context.state.index.by_port
         rivals = frozenset(
             other for port in ports for other in by_port.of(port.port) if clash(ports, other.spec.ports)
         )
-        tally = scene.tally(rivals)
+        tally = context.tally(rivals)
         free = Check(_REASON, lambda rows: tally.counts()[rows] == 0, Reach.NODE, Peers(rivals, HOSTNAME, 0))
         # The ports that a bought node keeps for DaemonSets are kept for this very pod.
         if pod.spec.controller.startswith("DaemonSet/"):
             return [free]
-        return [*scene.nodes.cached((self.name, ports), daemon_ports), free]
+        return [*context.nodes.cached((self.name, ports), daemon_ports), free]

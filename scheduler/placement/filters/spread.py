@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from models.specs import Spread
-from scheduler.framework.context import Scene
+from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import Check, Peers, Reach, fixed
 from scheduler.placement.filters.node_affinity import wanted
 from scheduler.placement.filters.taints import tolerated
@@ -29,10 +29,10 @@ def included(constraint: Spread, pod: PodClass, nodes: NodeTable) -> Mask:
     return mask & tolerated(pod, nodes) if constraint.honor_taints else mask
 
 
-def _skew_check(constraint: Spread, eligible: Mask, pod: PodClass, scene: Scene) -> Check:
+def _skew_check(constraint: Spread, eligible: Mask, pod: PodClass, context: PlacementContext) -> Check:
     selector = with_own_labels(constraint.selector, pod.spec.labels, constraint.match_label_keys)
-    siblings = scene.siblings(pod, selector)
-    tally, domains = scene.tally(siblings), scene.nodes.domains(constraint.key)
+    siblings = context.siblings(pod, selector)
+    tally, domains = context.tally(siblings), context.nodes.domains(constraint.key)
     present = np.flatnonzero(np.bincount(domains.codes[eligible]))
     slack = constraint.max_skew - matches(selector, pod.spec.labels)
 
@@ -48,14 +48,16 @@ def _skew_check(constraint: Spread, eligible: Mask, pod: PodClass, scene: Scene)
 class PodTopologySpread:
     name = "PodTopologySpread"
 
-    def checks(self, pod: PodClass, scene: Scene) -> list[Check]:
+    def checks(self, pod: PodClass, context: PlacementContext) -> list[Check]:
         if not pod.spec.spreads or not (hard := [each for each in pod.spec.spreads if each.hard]):
             return []
-        keyed = with_every_key(hard, scene.nodes)
+        keyed = with_every_key(hard, context.nodes)
         checks = []
         for constraint in hard:
             checks += fixed(
-                f"{_REASON} (missing required label)", scene.nodes.domains(constraint.key).labelled
+                f"{_REASON} (missing required label)", context.nodes.domains(constraint.key).labelled
             )
-            checks.append(_skew_check(constraint, keyed & included(constraint, pod, scene.nodes), pod, scene))
+            checks.append(
+                _skew_check(constraint, keyed & included(constraint, pod, context.nodes), pod, context)
+            )
         return checks

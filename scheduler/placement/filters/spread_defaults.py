@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from models.specs import Spread
-from scheduler.framework.context import Scene
+from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import Check
 from scheduler.placement.filters.spread import PodTopologySpread
 from scheduler.placement.scores.spread import default_selector
@@ -18,8 +18,8 @@ class DefaultSpread:
     constraints: tuple[Spread, ...]
     name = PodTopologySpread.name
 
-    def checks(self, pod: PodClass, scene: Scene) -> Sequence[Check]:
-        if not pod.spec.spreads and (selector := default_selector(pod, scene)):
+    def checks(self, pod: PodClass, context: PlacementContext) -> Sequence[Check]:
+        if not pod.spec.spreads and (selector := default_selector(pod, context)):
             spreads = tuple(replace(each, selector=selector) for each in self.constraints)
             pod = PodClass(f"{pod.digest}+spread", replace(pod.spec, spreads=spreads))
-        return PodTopologySpread().checks(pod, scene)
+        return PodTopologySpread().checks(pod, context)

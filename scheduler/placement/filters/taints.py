@@ -3,7 +3,7 @@
 import numpy as np
 
 from models.specs import Taint
-from scheduler.framework.context import Scene
+from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import Check, fixed
 from scheduler.state.classes import PodClass
 from scheduler.state.selectors import tolerates
@@ -40,10 +40,10 @@ def tolerated(pod: PodClass, nodes: NodeTable) -> Mask:
 class TaintToleration:
     name = "TaintToleration"
 
-    def checks(self, pod: PodClass, scene: Scene) -> list[Check]:
-        if not scene.nodes.any_taints:
+    def checks(self, pod: PodClass, context: PlacementContext) -> list[Check]:
+        if not context.nodes.any_taints:
             return []
-        return scene.nodes.cached(
+        return context.nodes.cached(
             (self.name, pod.spec.tolerations),
-            lambda: fixed("node(s) had untolerated taint(s)", tolerated(pod, scene.nodes)),
+            lambda: fixed("node(s) had untolerated taint(s)", tolerated(pod, context.nodes)),
         )

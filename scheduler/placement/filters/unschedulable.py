@@ -3,7 +3,7 @@
 import numpy as np
 
 from models.specs import Taint
-from scheduler.framework.context import Scene
+from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import Check, fixed
 from scheduler.state.classes import PodClass
 from scheduler.state.selectors import tolerates
@@ -14,8 +14,8 @@ _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 class NodeUnschedulable:
     name = "NodeUnschedulable"
 
-    def checks(self, pod: PodClass, scene: Scene) -> list[Check]:
-        nodes = scene.nodes
+    def checks(self, pod: PodClass, context: PlacementContext) -> list[Check]:
+        nodes = context.nodes
         if not nodes.any_cordoned or tolerates(pod.spec.tolerations, _CORDON):
             return []
         in_use = nodes.cached(self.name, lambda: np.array([not node.unschedulable for node in nodes.nodes]))

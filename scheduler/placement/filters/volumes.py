@@ -7,7 +7,7 @@ import numpy as np
 from models.labels import BETA_REGION, BETA_ZONE, HOSTNAME, REGION, ZONE
 from models.records import PersistentVolume, PersistentVolumeClaim
 from models.specs import NodeTerm, PodSpec, Requirement
-from scheduler.framework.context import Scene
+from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import Check, Peers, Reach, Veto, fixed
 from scheduler.placement.filters.node_affinity import meeting_any
 from scheduler.state import ClusterState
@@ -42,17 +42,17 @@ class VolumeRestrictions:
 
     name = "VolumeRestrictions"
 
-    def checks(self, pod: PodClass, scene: Scene) -> list[Check]:
-        if not pod.spec.claims or not (claims := one_pod_claims(pod.spec, scene.state)):
+    def checks(self, pod: PodClass, context: PlacementContext) -> list[Check]:
+        if not pod.spec.claims or not (claims := one_pod_claims(pod.spec, context.state)):
             return []
-        by_claim = scene.state.index.by_claim
+        by_claim = context.state.index.by_claim
         rivals = frozenset(other for claim in claims for other in by_claim.of((pod.spec.namespace, claim)))
-        tally = scene.tally(rivals)
+        tally = context.tally(rivals)
 
         def passes(rows: Rows) -> Mask:
             # The tally sees pods on the packer's trial nodes, and the classes see those on any other node.
             in_use = tally.counts().any() or any(other.nodes for other in rivals)
-            return np.full(scene.nodes.size, not in_use)[rows]
+            return np.full(context.nodes.size, not in_use)[rows]
 
         # The packer reads the first as a rule within a node, and the second as one between its new nodes.
         return [Check(IN_USE, passes, Reach.CLUSTER, Peers(rivals, key, 0)) for key in (HOSTNAME, REGION)]
@@ -61,19 +61,21 @@ class VolumeRestrictions:
 class VolumeBinding:
     name = "VolumeBinding"
 
-    def checks(self, pod: PodClass, scene: Scene) -> list[Check]:
+    def checks(self, pod: PodClass, context: PlacementContext) -> list[Check]:
         if not pod.spec.claims:
             return []
-        mask = scene.nodes.everywhere
-        for volume in volumes(pod.spec, scene.state):
-            if not volume and is_bridged(scene.state):
+        mask = context.nodes.everywhere
+        for volume in volumes(pod.spec, context.state):
+            if not volume and is_bridged(context.state):
                 # A binding cannot be taken back, and the volume may yet be made in another zone.
                 raise Veto(_UNBOUND)
             if not volume or volume.node_terms is None:
                 continue
             # kube-scheduler shows a volume only the node's labels, so its matchFields always hold.
             if not any(term.fields and not term.labels for term in volume.node_terms):
-                mask = mask & meeting_any((NodeTerm(term.labels) for term in volume.node_terms), scene.nodes)
+                mask = mask & meeting_any(
+                    (NodeTerm(term.labels) for term in volume.node_terms), context.nodes
+                )
         return fixed("node(s) didn't match PersistentVolume's node affinity", mask)
 
 
@@ -82,12 +84,12 @@ class VolumeZone:
 
     name = "VolumeZone"
 
-    def checks(self, pod: PodClass, scene: Scene) -> list[Check]:
+    def checks(self, pod: PodClass, context: PlacementContext) -> list[Check]:
         if not pod.spec.claims:
             return []
-        nodes = scene.nodes
+        nodes = context.nodes
         mask = nodes.everywhere
-        for volume in filter(None, volumes(pod.spec, scene.state)):
+        for volume in filter(None, volumes(pod.spec, context.state)):
             for key in volume.labels.keys() & _CURRENT_NAMES:
                 values = tuple(volume.labels[key].split("__"))
                 as_written = nodes.matching((Requirement(key, "In", values),))

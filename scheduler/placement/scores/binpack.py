@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from scheduler.framework.context import Scene
+from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import Relative
 from scheduler.state.classes import PodClass
 from scheduler.state.table import Floats, Ints, Mask, NodeTable
@@ -18,16 +18,18 @@ _TINY = 1e-300
 class Outlook:
     """What the batch asks for, against what the nodes have."""
 
-    def __init__(self, scene: Scene) -> None:
-        classes = sorted(scene.batch, key=lambda pod: pod.digest)
+    def __init__(self, context: PlacementContext) -> None:
+        classes = sorted(context.batch, key=lambda pod: pod.digest)
         self._resources = sorted({"pods", *(name for pod in classes for name in pod.spec.requests)})
-        self._columns = [scene.nodes.column(name) for name in self._resources]
-        self._occupants = scene.nodes.column("pods").used
+        self._columns = [context.nodes.column(name) for name in self._resources]
+        self._occupants = context.nodes.column("pods").used
         requests = np.array([self.request(pod) for pod in classes])
-        free = self.free(np.arange(scene.nodes.size))
+        free = self.free(np.arange(context.nodes.size))
         supply = np.maximum(free.sum(axis=1), 1)
         # A pod that no node could hold makes no demand on any.
-        counts = np.array([scene.batch[pod] for pod in classes]) * (requests <= free.max(axis=1)).all(axis=1)
+        counts = np.array([context.batch[pod] for pod in classes]) * (requests <= free.max(axis=1)).all(
+            axis=1
+        )
         demand = counts @ requests
         pressure = demand / supply
         # Amounts are compared as shares of the supply, and count for more where the batch wants more of it.
@@ -51,9 +53,9 @@ class Outlook:
             units[over] = 0
             self._escort = (counts * (units > 0)) @ requests / units.sum()
         # Nodes with a device free that no pod of the batch uses: a later batch may need the room beside it.
-        self.reserved = ~scene.nodes.everywhere
-        for name in _devices(scene.nodes).difference(self._resources):
-            self.reserved |= scene.nodes.column(name).free > 0
+        self.reserved = ~context.nodes.everywhere
+        for name in _devices(context.nodes).difference(self._resources):
+            self.reserved |= context.nodes.column(name).free > 0
         self._enlisted = self._enlist(free, demand, pressure)
 
     def request(self, pod: PodClass) -> Floats:
@@ -98,16 +100,16 @@ def _devices(nodes: NodeTable) -> set[str]:
     return nodes.cached("devices", compute)
 
 
-def _outlook(scene: Scene) -> Outlook:
-    if BinPack.name not in scene.notes:
-        scene.notes[BinPack.name] = Outlook(scene)
-    outlook: Outlook = scene.notes[BinPack.name]
+def _outlook(context: PlacementContext) -> Outlook:
+    if BinPack.name not in context.notes:
+        context.notes[BinPack.name] = Outlook(context)
+    outlook: Outlook = context.notes[BinPack.name]
     return outlook
 
 
-def hardest_first(pod: PodClass, scene: Scene) -> tuple[float, ...]:
+def hardest_first(pod: PodClass, context: PlacementContext) -> tuple[float, ...]:
     """Pods that need none of the scarce resource, then those that do, each from the largest down."""
-    outlook = _outlook(scene)
+    outlook = _outlook(context)
     request = outlook.request(pod)
     needs_scarce = outlook.scarce is not None and request[outlook.scarce] > 0
     return pod in outlook.surplus, needs_scarce, -float(request @ outlook.scale)
@@ -116,8 +118,8 @@ def hardest_first(pod: PodClass, scene: Scene) -> tuple[float, ...]:
 class BinPack:
     name = "BinPack"
 
-    def score(self, pod: PodClass, scene: Scene) -> Relative:
-        outlook = _outlook(scene)
+    def score(self, pod: PodClass, context: PlacementContext) -> Relative:
+        outlook = _outlook(context)
         request = outlook.request(pod)
         shape = request * outlook.scale
 

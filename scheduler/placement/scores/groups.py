@@ -1,6 +1,6 @@
 """Placement groups: prefer and avoid. This score ranks nodes before the sum of all the others."""
 
-from scheduler.framework.context import Scene
+from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import PerNode
 from scheduler.state.classes import PodClass
 from scheduler.state.table import Numbers, Rows
@@ -8,12 +8,12 @@ from scheduler.state.table import Numbers, Rows
 NAME = "PlacementGroups"
 
 
-def group_score(pod: PodClass, scene: Scene) -> PerNode | None:
+def group_score(pod: PodClass, context: PlacementContext) -> PerNode | None:
     groups = pod.groups
     if not groups.prefer and not groups.avoid:
         return None
     steps = [
-        (step, scene.tally(scene.members(name)))
+        (step, context.tally(context.members(name)))
         for step, names in ((1, groups.prefer), (-1, groups.avoid))
         for name in names
     ]

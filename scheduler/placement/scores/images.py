@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scheduler.framework.context import Scene
+from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import PerNode, Score
 from scheduler.state.classes import PodClass
 from scheduler.state.table import Ints, NodeTable
@@ -24,10 +24,10 @@ def _tagged(image: str) -> str:
 class ImageLocality:
     name = "ImageLocality"
 
-    def score(self, pod: PodClass, scene: Scene) -> Score:
-        if not scene.nodes.any_images:
+    def score(self, pod: PodClass, context: PlacementContext) -> Score:
+        if not context.nodes.any_images:
             return 0
-        nodes, images = scene.nodes, pod.spec.init_images + pod.spec.images
+        nodes, images = context.nodes, pod.spec.init_images + pod.spec.images
 
         def compute() -> Score:
             top = LARGE_IMAGE * len(images)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scheduler.framework.context import Scene
+from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import Relative, Score, scaled
 from scheduler.placement.filters.node_affinity import meeting
 from scheduler.state.classes import PodClass
@@ -24,8 +24,8 @@ def preferred_weights(pod: PodClass, nodes: NodeTable) -> Ints:
 class NodeAffinity:
     name = "NodeAffinity"
 
-    def score(self, pod: PodClass, scene: Scene) -> Score | None:
+    def score(self, pod: PodClass, context: PlacementContext) -> Score | None:
         if not pod.spec.preferred_node_terms:
             return None
-        weights = preferred_weights(pod, scene.nodes)
+        weights = preferred_weights(pod, context.nodes)
         return Relative(lambda feasible: scaled(weights, feasible))

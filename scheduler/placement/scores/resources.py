@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from scheduler.framework.context import Scene
+from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import PerNode, Score
 from scheduler.placement.arithmetic import at_least, at_most, magnitude, rounded_down
 from scheduler.state.classes import PodClass
@@ -29,12 +29,12 @@ class NodeResourcesFit:
     shape: tuple[tuple[int, int], ...] = ()  # for RequestedToCapacityRatio: percent used, score out of 10
     name = "NodeResourcesFit"
 
-    def score(self, pod: PodClass, scene: Scene) -> Score:
+    def score(self, pod: PodClass, context: PlacementContext) -> Score:
         amounts = {**pod.spec.requests, "cpu": pod.spec.scoring_cpu, "memory": pod.spec.scoring_memory}
         wants, all_weights, same_weights = [], 0, True
         for resource, weight in self.weights:
             if resource in amounts or resource in _ALWAYS_SCORED:
-                column = scene.nodes.column(resource)
+                column = context.nodes.column(resource)
                 wants.append((column, float(amounts.get(resource, 0)), weight))
                 all_weights += weight
                 # A resource that a node lacks drops out of its score, weight included.
@@ -110,12 +110,12 @@ class NodeResourcesBalancedAllocation:
     resources: tuple[str, ...] = ("cpu", "memory")
     name = "NodeResourcesBalancedAllocation"
 
-    def score(self, pod: PodClass, scene: Scene) -> Score | None:
+    def score(self, pod: PodClass, context: PlacementContext) -> Score | None:
         requests = pod.spec.requests
         if requests.keys().isdisjoint(self.resources):
             return None
         wants = [
-            (scene.nodes.column(resource), float(requests.get(resource, 0)))
+            (context.nodes.column(resource), float(requests.get(resource, 0)))
             for resource in self.resources
             if resource in requests or resource in _ALWAYS_SCORED
         ]

@@ -8,7 +8,7 @@ import numpy as np
 from models.labels import HOSTNAME, ZONE
 from models.records import Job, Workload
 from models.specs import Selector, Spread
-from scheduler.framework.context import Scene
+from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import Relative, Score
 from scheduler.placement.filters.spread import included, with_every_key
 from scheduler.state.classes import PodClass, with_own_labels
@@ -17,12 +17,12 @@ from scheduler.state.table import Ints, Mask
 SYSTEM_DEFAULTS = (Spread(HOSTNAME, 3, hard=False), Spread(ZONE, 5, hard=False))
 
 
-def default_selector(pod: PodClass, scene: Scene) -> Selector:
+def default_selector(pod: PodClass, context: PlacementContext) -> Selector:
     """What the pod's services and its controller all select."""
-    selectors = scene.services(pod)
+    selectors = context.services(pod)
     if pod.spec.controller:
         kind, _, name = pod.spec.controller.partition("/")
-        owner = scene.state.get(kind, f"{pod.spec.namespace}/{name}")
+        owner = context.state.get(kind, f"{pod.spec.namespace}/{name}")
         if isinstance(owner, Workload) and not isinstance(owner, Job) and owner.selector:
             selectors.append(owner.selector)
     return tuple(requirement for selector in selectors for requirement in selector)
@@ -33,12 +33,12 @@ class PodTopologySpread:
     defaults: tuple[Spread, ...] | None = None  # None: the system's
     name = "PodTopologySpread"
 
-    def score(self, pod: PodClass, scene: Scene) -> Score | None:
-        spec, nodes = pod.spec, scene.nodes
+    def score(self, pod: PodClass, context: PlacementContext) -> Score | None:
+        spec, nodes = pod.spec, context.nodes
         if spec.spreads:
             soft = [each for each in spec.spreads if not each.hard]
             selectors = [with_own_labels(each.selector, spec.labels, each.match_label_keys) for each in soft]
-        elif selector := default_selector(pod, scene):
+        elif selector := default_selector(pod, context):
             soft = [
                 each
                 for each in (SYSTEM_DEFAULTS if self.defaults is None else self.defaults)
@@ -52,7 +52,7 @@ class PodTopologySpread:
         # Under the system's defaults a node without a zone is still spread by hostname.
         keyed = with_every_key(soft if spec.spreads or self.defaults is not None else (), nodes)
         terms = [
-            (each, scene.tally(scene.siblings(pod, selects)), keyed & included(each, pod, nodes))
+            (each, context.tally(context.siblings(pod, selects)), keyed & included(each, pod, nodes))
             for each, selects in zip(soft, selectors, strict=True)
         ]
 

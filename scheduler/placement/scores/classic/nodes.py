@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scheduler.framework.context import Scene
+from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import PerNode, Relative, Score
 from scheduler.placement.scores.images import LARGE_IMAGE, SMALL_IMAGE, image_sizes
 from scheduler.placement.scores.node_affinity import preferred_weights
@@ -15,10 +15,10 @@ from scheduler.state.table import Ints, Mask
 class NodeAffinity:
     name = "NodeAffinity"
 
-    def score(self, pod: PodClass, scene: Scene) -> Score:
+    def score(self, pod: PodClass, context: PlacementContext) -> Score:
         if not pod.spec.preferred_node_terms:
             return 0
-        weights = preferred_weights(pod, scene.nodes)
+        weights = preferred_weights(pod, context.nodes)
 
         def of(feasible: Mask) -> Ints:
             return (10 * (weights / max(1, int((weights * feasible).max())))).astype(np.int64)
@@ -29,10 +29,10 @@ class NodeAffinity:
 class ImageLocality:
     name = "ImageLocality"
 
-    def score(self, pod: PodClass, scene: Scene) -> Score:
-        held = np.zeros(scene.nodes.size, np.int64)
+    def score(self, pod: PodClass, context: PlacementContext) -> Score:
+        held = np.zeros(context.nodes.size, np.int64)
         for image in pod.spec.images:
-            held += np.minimum(image_sizes(image, scene.nodes), LARGE_IMAGE)
+            held += np.minimum(image_sizes(image, context.nodes), LARGE_IMAGE)
         scores = np.clip(10 * (held - SMALL_IMAGE) // (LARGE_IMAGE - SMALL_IMAGE) + 1, 0, 10)
         return PerNode(scores.__getitem__)
 
@@ -43,6 +43,6 @@ class NodeLabel:
     presence: bool = True
     name = "NodeLabel"
 
-    def score(self, pod: PodClass, scene: Scene) -> Score:
-        scores = np.where(scene.nodes.domains(self.label).labelled == self.presence, 10, 0)
+    def score(self, pod: PodClass, context: PlacementContext) -> Score:
+        scores = np.where(context.nodes.domains(self.label).labelled == self.presence, 10, 0)
         return PerNode(scores.__getitem__)

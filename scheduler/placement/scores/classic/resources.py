@@ -4,22 +4,22 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from scheduler.framework.context import Scene
+from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import PerNode
 from scheduler.state.classes import PodClass
 from scheduler.state.table import Column, Numbers, Rows
 
 
-def _cpu_and_memory(pod: PodClass, scene: Scene) -> Iterator[tuple[Column, float]]:
+def _cpu_and_memory(pod: PodClass, context: PlacementContext) -> Iterator[tuple[Column, float]]:
     for resource, amount in (("cpu", pod.spec.scoring_cpu), ("memory", pod.spec.scoring_memory)):
-        yield scene.nodes.column(resource), float(amount)
+        yield context.nodes.column(resource), float(amount)
 
 
 class LeastRequested:
     name = "LeastRequested"
 
-    def score(self, pod: PodClass, scene: Scene) -> PerNode:
-        wants = list(_cpu_and_memory(pod, scene))
+    def score(self, pod: PodClass, context: PlacementContext) -> PerNode:
+        wants = list(_cpu_and_memory(pod, context))
 
         def of(rows: Rows) -> Numbers:
             cpu, memory = (
@@ -34,8 +34,8 @@ class LeastRequested:
 class BalancedResourceAllocation:
     name = "BalancedResourceAllocation"
 
-    def score(self, pod: PodClass, scene: Scene) -> PerNode:
-        wants = list(_cpu_and_memory(pod, scene))
+    def score(self, pod: PodClass, context: PlacementContext) -> PerNode:
+        wants = list(_cpu_and_memory(pod, context))
 
         def of(rows: Rows) -> Numbers:
             # Upstream's floats and order: 0.8 against 0.6 gives 7. A node with none counts as full.

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from models.labels import BETA_REGION, BETA_ZONE, REGION, ZONE
 from models.records import Deployment, Node, ReplicaSet, ReplicationController
 from models.specs import Selector
-from scheduler.framework.context import Scene
+from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import Relative, Score
 from scheduler.state.classes import PodClass, Term
 from scheduler.state.selectors import matches
@@ -30,13 +30,13 @@ def _zone(node: Node) -> str | None:
     return f"{region}/{zone}" if region or zone else None
 
 
-def _controller_selectors(pod: PodClass, scene: Scene) -> list[Selector]:
+def _controller_selectors(pod: PodClass, context: PlacementContext) -> list[Selector]:
     prefix = f"{pod.spec.namespace}/"
     return [
         controller.selector
         # A Deployment stands in for the ReplicaSet that it would make.
         for kind in (ReplicationController, ReplicaSet, Deployment)
-        for name, controller in scene.state.all(kind).items()
+        for name, controller in context.state.all(kind).items()
         if name.startswith(prefix) and controller.selector and matches(controller.selector, pod.spec.labels)
     ]
 
@@ -44,12 +44,12 @@ def _controller_selectors(pod: PodClass, scene: Scene) -> list[Selector]:
 class SelectorSpread:
     name = "SelectorSpread"
 
-    def score(self, pod: PodClass, scene: Scene) -> Score:
-        selectors = scene.services(pod) + _controller_selectors(pod, scene)
+    def score(self, pod: PodClass, context: PlacementContext) -> Score:
+        selectors = context.services(pod) + _controller_selectors(pod, context)
         if not selectors:
             return 10
-        nodes = scene.nodes
-        tally = scene.tally(frozenset().union(*(scene.siblings(pod, selector) for selector in selectors)))
+        nodes = context.nodes
+        tally = context.tally(frozenset().union(*(context.siblings(pod, selector) for selector in selectors)))
         zones = nodes.cached("classic zones", lambda: nodes.group_by([_zone(node) for node in nodes.nodes]))
 
         def of(feasible: Mask) -> Ints:
@@ -69,10 +69,10 @@ class ServiceAntiAffinity:
     label: str
     name = "ServiceAntiAffinity"
 
-    def score(self, pod: PodClass, scene: Scene) -> Score:
-        first_service = next(iter(scene.services(pod)), None)
-        peers = scene.selected(Term("", first_service, (pod.spec.namespace,)))
-        tally, domains = scene.tally(peers), scene.nodes.domains(self.label)
+    def score(self, pod: PodClass, context: PlacementContext) -> Score:
+        first_service = next(iter(context.services(pod)), None)
+        peers = context.selected(Term("", first_service, (pod.spec.namespace,)))
+        tally, domains = context.tally(peers), context.nodes.domains(self.label)
         on_unknown_nodes = sum(sum(peer.nodes.values()) for peer in peers) - int(tally.counts().sum())
 
         def of(feasible: Mask) -> Ints:
