@@ -1,23 +1,48 @@
 """Clusters kept in memory between batches."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
+from typing import get_args
+
+import msgspec
 
 from ledger.db.database import Database
 from ledger.store.history import Head, Version, load_snapshot, read_advance, read_head
-from models.records import InstanceType, Node, Pod
-from tasks.footprint import WeighedState
+from models.records import InstanceType, Node, Pod, Record
+from scheduler.state import ClusterState
 
 DEFAULT_CACHE_MIB = 512
 # Up to this many events, or as many as the state has records, catching up beats loading afresh.
 _CATCH_UP_EVENTS = 20_000
+_EMPTY_STATE_BYTES = 12_000
+# An object takes a fixed part, with its index entries, and a multiple of its size as MessagePack.
+_WEIGHTS = dict.fromkeys(get_args(Record), (600, 8)) | {
+    Pod: (550, 2),
+    Node: (1_000, 2),
+    InstanceType: (12_000, 8),  # with its offers, in a few zones and NodePools
+}
+_SPEC_WEIGHT = 1_600, 5
+_SAMPLE_SIZE = 8
+
+
+def estimated_bytes(state: ClusterState) -> int:
+    """From the count and a sample of each kind, so it takes the same time whatever the cluster's size."""
+    records = sum(_weigh(state.all(kind), *weight) for kind, weight in _WEIGHTS.items())
+    return _EMPTY_STATE_BYTES + records + _weigh(state.specs, *_SPEC_WEIGHT)
+
+
+def _weigh(objects: Mapping[str, object], fixed: int, factor: int) -> int:
+    sample = list(islice(objects.values(), _SAMPLE_SIZE))
+    encoded = len(msgspec.msgpack.encode(sample)) // len(sample) if sample else 0
+    return len(objects) * (fixed + factor * encoded)
 
 
 @dataclass(slots=True)
 class Held:
-    state: WeighedState
+    state: ClusterState
     version: Version
 
     @property
@@ -58,7 +83,7 @@ class StateCache:
                 )
             snapshot = load_snapshot(connection, head) if advance is None else None
         if held is None or advance is None:
-            return Held(WeighedState(snapshot), head.version)
+            return Held(ClusterState(snapshot), head.version)
         held.state.catch_up(advance)
         return Held(held.state, head.version)
 
@@ -68,7 +93,7 @@ class StateCache:
         return held
 
     def _keep(self, cluster_id: int, held: Held) -> None:
-        size = held.state.estimated_bytes
+        size = estimated_bytes(held.state)
         with self._lock:
             self._take(cluster_id)
             self._idle[cluster_id] = held, size
