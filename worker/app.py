@@ -54,11 +54,11 @@ def make_app(broker_url: str, **options: Any) -> Celery:
 def _redis_app(url: str) -> Celery:
     # Otherwise an outage writes the messages in hand to temporary files.
     redis_transport.Channel.do_restore = False
-    # kombu would skip the check of the certificate unless the URL asks for it.
-    verify = url.startswith("rediss://") and "ssl_" not in url
     return make_app(
         url,
-        broker_use_ssl={"ssl_cert_reqs": ssl.CERT_REQUIRED} if verify else False,
+        # Given no TLS option, kombu skips the check of the certificate. The ssl_* options of the URL's
+        # query replace this one, and then redis-py checks unless they say ssl_cert_reqs=none.
+        broker_use_ssl={"ssl_cert_reqs": ssl.CERT_REQUIRED} if url.startswith("rediss://") else False,
         worker_consumer="worker.reconnecting:PromptConsumer",
         broker_connection_max_retries=None,
         broker_connection_retry_on_startup=True,
