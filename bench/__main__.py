@@ -14,6 +14,7 @@ from bench.packing import packing
 from bench.placement import placement
 from bench.sandboxes import sandboxes
 from bench.scaling import scaling
+from bench.workloads import workload
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
 app.command()(placement)
@@ -23,6 +24,7 @@ app.command()(scaling)
 app.command()(faults)
 app.command()(audit)
 app.command()(kube)
+app.command()(workload)
 
 
 @app.callback()
@@ -37,5 +39,5 @@ def bench() -> None:
 if __name__ == "__main__":
     try:
         app(prog_name="python -m bench")
-    except pytest.skip.Exception as lacking:  # how the tests' helpers say that a program is missing
+    except pytest.skip.Exception as lacking:  # how the tests' helpers say that something is missing
         sys.exit(f"The benchmark cannot run: {lacking}")

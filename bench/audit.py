@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import partial
+from itertools import chain
 from pathlib import Path
 from statistics import median
 from typing import Annotated
@@ -16,7 +16,7 @@ from typing import Annotated
 import psycopg
 import typer
 
-from bench.report import Row, Target, progress, report
+from bench.report import Row, Target, progress, report, unless_lacking
 from bench.stack import running_stack
 from bench.workloads import Json, Workload
 from ledger.db.database import Database
@@ -74,7 +74,8 @@ def audit(
             exits.callback(background.shutdown, cancel_futures=True)
             # Bytes do not depend on load, so they are measured while the histories are written.
             names = _WORKLOADS if Part.STORAGE in (parts or Part) else ()
-            measuring = background.map(partial(_storage_row, postgres, pods=pods), names)
+            each = (unless_lacking(f"`{name}`", _storage_rows(postgres, name, pods)) for name in names)
+            measuring = chain.from_iterable(background.map(list[Row], each))
             if Part.LOOKUPS not in (parts or Part):
                 yield from measuring
                 return
@@ -174,14 +175,14 @@ def _questions(ledger: Ledger) -> dict[str, dict[str, Question]]:
     return found
 
 
-def _storage_row(postgres: PostgresServer, name: str, pods: int | None) -> Row:
+def _storage_rows(postgres: PostgresServer, name: str, pods: int | None) -> Iterator[Row]:
     workload = Workload.named(name, pods)
     with running_stack(postgres) as stack:
         stack.send(_CLUSTER, workload.setting)
         before = _stored_bytes(stack.service.database_url)
         placed = len(stack.send(_CLUSTER, workload.pods).result["placements"])
         grown = _stored_bytes(stack.service.database_url) - before
-    return Target(600, unit=" bytes").row(
+    yield Target(600, unit=" bytes").row(
         f"`{name}`: stored for each placement", f"{grown / 1e6:.2f} MB for {placed:,}", "", grown // placed
     )
 

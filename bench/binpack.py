@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import accumulate
 
-from bench.report import Row, Target
+from bench.report import Row, Target, unless_lacking
 from bench.stack import Stack
 from bench.workloads import Json, Workload
 from models.manifests.quantities import thousandths
@@ -14,6 +14,11 @@ _SETTINGS = {"apiVersion": "podstow.io/v1", "kind": "Cluster", "spec": {"profile
 
 
 def binpack_rows(stack: Stack, pods: int | None) -> Iterator[Row]:
+    yield from unless_lacking("`binpack`, `place-openb`", _trace_rows(stack, pods))
+    yield _unique_row(stack, pods)
+
+
+def _trace_rows(stack: Stack, pods: int | None) -> Iterator[Row]:
     trace = Workload.named("place-openb", pods)
     node_of = _place(stack, "openb", trace)
     gpus = {_name(pod): _request(pod, _GPU) // 1000 for pod in trace.pods}
@@ -30,10 +35,12 @@ def binpack_rows(stack: Stack, pods: int | None) -> Iterator[Row]:
         len(plain - node_of.keys()),
     )
 
+
+def _unique_row(stack: Stack, pods: int | None) -> Row:
     unique = Workload.named("place-unique", pods)
     nodes = len(set(_place(stack, "unique", unique).values()))
     fewest = max(_nodes_needed(unique, resource) for resource in ("cpu", "memory", "pods"))
-    yield Target(1.05).row(
+    return Target(1.05).row(
         "`binpack`, `place-unique`: nodes used",
         f"{nodes:,}",
         f"{fewest:,} by summed requests",

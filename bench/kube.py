@@ -66,7 +66,7 @@ def kube(
                 whole = Workload.named(part, pods)
                 workload = Workload(whole.pods, whole.setting[:nodes])
                 progress(f"Storing {part}: {len(workload.setting):,} nodes and {len(workload.pods):,} pods")
-                with LoadedPlane() as plane:  # type: ignore[no-untyped-call]
+                with LoadedPlane() as plane:
                     plane.load(workload)
                     ours = _on_podstow(plane, workload, postgres)
                     theirs = _on_kube_scheduler(plane, workload) if baseline else None
@@ -103,7 +103,7 @@ def _measure(
     helpers: Mapping[str, int],
 ) -> Run:
     """The one method, for either scheduler. `helpers` are its processes that are running already."""
-    running = {**helpers, **{each: plane.pid(each) for each in _CONTROL_PLANE}}
+    running = {**helpers, **{each: plane.processes[each].pid for each in _CONTROL_PLANE}}
     wanted, version, log = len(workload.pods), plane.version(), plane.folder / f"{name}.log"
     environment = {"PATH": os.environ["PATH"], **environment}
     before, started = cpu_seconds(running), time.monotonic()

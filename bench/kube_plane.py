@@ -5,12 +5,13 @@ import json
 import shutil
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from bench.workloads import Json, Workload
 from bridge.kube.client import connect
 from bridge.kube.kinds import RESOURCES, name_of
-from tests.bridge.control_plane import API_SERVER, ControlPlane
+from tests.bridge.control_plane import ETCD, ControlPlane
+from tests.shared import program
 
 SCHEDULER_NAME = "podstow"
 _LOADERS = 16
@@ -23,8 +24,6 @@ class LoadedPlane(ControlPlane):
     def load(self, workload: Workload) -> None:
         pods = [pod | {"spec": pod["spec"] | {"schedulerName": SCHEDULER_NAME}} for pod in workload.pods]
         asyncio.run(self._create(iter(workload.setting + pods)))
-        self._down()
-        shutil.copytree(self.folder / "etcd", self.folder / "loaded")
 
     async def _create(self, manifests: Iterator[Json]) -> None:
         async def drain() -> None:
@@ -36,37 +35,45 @@ class LoadedPlane(ControlPlane):
             await asyncio.gather(*(drain() for _ in range(_LOADERS)))
 
     def rewind(self) -> None:
-        """So that neither scheduler meets what the other left in etcd or in the API server's heap."""
-        self._down()
-        shutil.rmtree(self.folder / "etcd")
-        shutil.copytree(self.folder / "loaded", self.folder / "etcd")
-        self._up()
+        """Restart with the objects that were stored at the first call.
 
-    def _down(self) -> None:
-        if self._state():
-            self._kill(API_SERVER)
-            subprocess.run([*self.tool, "down", self.folder], check=True)
+        Thus neither scheduler meets what the other left in etcd or in the API server's heap.
+        """
+        live, loaded = self.folder / ETCD, self.folder / "loaded"
+        self.stop()
+        if loaded.exists():
+            shutil.rmtree(live)
+        else:
+            live.rename(loaded)
+        shutil.copytree(loaded, live)
+        self.start()
 
-    def pid(self, program: str) -> int:
-        return int(self._state()[program]["pid"])
-
-    def scheduler_command(self) -> list[str]:
-        """kube-scheduler with its default plugins and no client rate limit, for the same pods as ours."""
+    def scheduler_command(self, port: int = 0) -> list[str]:
+        """kube-scheduler with its default plugins, for the same pods as ours. Port 0 serves no metrics."""
+        config = {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "leaderElection": {"leaderElect": False},
+            # The defaults, 50 and 100, hold it to about 50 bindings a second.
+            "clientConnection": {"kubeconfig": str(self.kubeconfig), "qps": 10_000, "burst": 10_000},
+            "profiles": [{"schedulerName": SCHEDULER_NAME}],
+        }
         path = self.folder / "scheduler.json"
-        config = json.loads(path.read_text()) | {"profiles": [{"schedulerName": SCHEDULER_NAME}]}
         path.write_text(json.dumps(config))
-        return ["kube-scheduler", f"--config={path}", "--secure-port=0"]
+        return [program("kube-scheduler"), f"--config={path}", f"--secure-port={port}"]
 
     def version(self) -> str:
         with self.http() as http:
             page = http.get("/api/v1/pods", params={"limit": 1}).raise_for_status().json()
         return str(page["metadata"]["resourceVersion"])
 
-    def binds(self, version: str, scheduler: subprocess.Popen[bytes]) -> Iterator[float]:
-        """When each bind after that version is seen. It ends if the scheduler dies or stalls."""
+    def binds(
+        self, version: str, scheduler: subprocess.Popen[bytes], is_done: Callable[[], bool] = lambda: False
+    ) -> Iterator[float]:
+        """When each bind after that version is seen. It ends if the scheduler dies or stalls, or is done."""
         last = time.monotonic()
         # Metadata alone, an encoding that the API server shares with neither scheduler's own watch.
-        query = {"watch": "1", "fieldSelector": "spec.nodeName!=", "timeoutSeconds": "10"}
+        query = {"watch": "1", "fieldSelector": "spec.nodeName!=", "timeoutSeconds": str(_QUIET_SECONDS)}
         with self.http() as http:
             http.headers["Accept"] = _METADATA_ONLY
             while scheduler.poll() is None and time.monotonic() < last + _STALL_SECONDS:
@@ -77,6 +84,8 @@ class LoadedPlane(ControlPlane):
                         version = change["object"]["metadata"]["resourceVersion"]
                         if change["type"] == "ADDED":
                             yield (last := time.monotonic())
+                if time.monotonic() > last + 1 and is_done():
+                    return
 
     def await_events(self, wanted: int) -> tuple[int, float]:
         """How many events there are once that many have come, or no more come, and when the last came."""

@@ -9,10 +9,12 @@ from typing import Annotated, Literal, NamedTuple
 
 import typer
 
-from bench.report import Row, Target, progress, report
+from bench.baseline import on_kube_scheduler
+from bench.report import Row, Target, progress, report, unless_lacking
 from bench.solves import Solve, solve
 from bench.workloads import Workload, as_list
 from podstow.cli.output.words import count
+from tests.shared import public_data
 
 _QUOTED = (
     "Karpenter's figures are quoted and were not run here. They are v1.13's buying step alone: "
@@ -66,17 +68,16 @@ def packing(
     most_pods: Annotated[int | None, typer.Option(min=50, help="Leave out the larger rows.")] = None,
 ) -> None:
     """Cost against the best plans known, Karpenter and `classic`; the bound; time and growth."""
+    public_data("ec2-us-east-1.csv")  # every row needs it
 
     def rows() -> Iterator[Row]:
         unit = None
         if baseline:
             progress("Measuring kube-scheduler on place-anti")
-            unit = Workload.named("place-anti").on_kube_scheduler().wall_seconds
+            unit = on_kube_scheduler(Workload.named("place-anti")).wall_seconds
         for case in CASES:
             if case.workload in (parts or Part) and (case.pods or math.inf) <= (most_pods or math.inf):
-                yield from _case_rows(case, unit, runs)
-                if case.seeded and seeds:
-                    yield _other_draws_row(case, seeds)
+                yield from unless_lacking(str(case), _case_rows(case, unit, runs, seeds))
         if Part.SCALE in (parts or Part):
             yield from _scale_rows(min(most_pods or 50_000, 50_000), runs)
 
@@ -84,7 +85,7 @@ def packing(
 
 
 def _checked(workload: Workload, runs: int = 1, packer: Literal["cost", "classic"] = "cost") -> Solve:
-    manifests = as_list(workload.setting + workload.pods)
+    manifests = as_list(workload.items)
     solves = [solve(manifests, packer) for _ in range(runs)]
     result = solves[0].result
     workload.check(result)
@@ -107,7 +108,7 @@ def _dollars(cost: float) -> str:
     return f"{cost:,.{3 if cost < 10 else 2}f}"
 
 
-def _case_rows(case: Case, unit: float | None, runs: int) -> Iterator[Row]:
+def _case_rows(case: Case, unit: float | None, runs: int, seeds: int) -> Iterator[Row]:
     workload = Workload.named(case.workload, case.pods)
     ours, classic = _checked(workload, runs), _checked(workload, packer="classic")
     cost = _dollars(ours.cost)
@@ -142,6 +143,8 @@ def _case_rows(case: Case, unit: float | None, runs: int) -> Iterator[Row]:
         f"kube-scheduler {unit:.1f} s" if unit else "",
         ours.seconds / unit if unit else None,
     )
+    if case.seeded and seeds:
+        yield _other_draws_row(case, seeds)
 
 
 def _other_draws_row(case: Case, seeds: int) -> Row:

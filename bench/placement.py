@@ -7,12 +7,14 @@ from typing import Annotated
 
 import typer
 
+from bench.baseline import on_kube_scheduler
 from bench.binpack import binpack_rows
-from bench.report import Row, Target, progress, report
+from bench.report import Row, Target, progress, report, unless_lacking
 from bench.stack import Stack, Timed, running_stack
 from bench.startup import startup_row
 from bench.workloads import Workload
 from tests.servers import PostgresServer
+from tests.shared import program
 
 _STARTS_PER_RUN = 7
 
@@ -37,6 +39,8 @@ def placement(
     probes: Annotated[int, typer.Option(min=1, help="Single pods sent to each cluster in `scale`.")] = 200,
 ) -> None:
     """Pods a second, the engine's time, growth, delay, memory, start-up and the binpack profile."""
+    if baseline and any(part.startswith("place-") for part in parts or Part):
+        program("kube-scheduler")
 
     def rows() -> Iterator[Row]:
         with PostgresServer(durable=True) as postgres:
@@ -50,7 +54,7 @@ def placement(
                     with running_stack(postgres) as stack:
                         yield from binpack_rows(stack, pods)
                 else:
-                    yield from _speed_rows(postgres, part, Workload.named(part, pods), runs, baseline)
+                    yield from unless_lacking(f"`{part}`", _speed_rows(postgres, part, pods, runs, baseline))
 
     report(rows(), f"Podstow's runs of each measure: {runs}. Every result passed check-plan.")
 
@@ -63,8 +67,9 @@ def _place(stack: Stack, workload: Workload) -> Timed:
 
 
 def _speed_rows(
-    postgres: PostgresServer, name: Part, workload: Workload, runs: int, baseline: bool
+    postgres: PostgresServer, name: Part, pods: int | None, runs: int, baseline: bool
 ) -> Iterator[Row]:
+    workload = Workload.named(name, pods)
     wholes, engines = [], []
     for _ in range(runs):
         with running_stack(postgres) as stack:
@@ -73,7 +78,7 @@ def _speed_rows(
             engines.append(stack.engine_seconds(timed))
     placed, engine = len(timed.result["placements"]), median(engines)
     rate = placed / median(wholes)
-    kube = workload.on_kube_scheduler() if baseline else None
+    kube = on_kube_scheduler(workload) if baseline else None
     yield Target(10 if name is Part.UNIQUE else 20, at_least=True).row(
         f"`{name}`: pods a second",
         f"{rate:,.0f} ({placed:,} placed)",

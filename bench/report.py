@@ -3,10 +3,11 @@
 import os
 import platform
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
+import pytest
 import typer
 
 _HEADINGS = ("Measure", "Podstow", "Against", "Result", "Target", "Met")
@@ -45,6 +46,14 @@ class Row:
 
 def progress(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
+
+
+def unless_lacking(measure: str, rows: Iterable[Row]) -> Iterator[Row]:
+    """Those rows, or one that says what this machine lacks for them, so that the others are still taken."""
+    try:
+        yield from rows
+    except pytest.skip.Exception as lacking:
+        yield Row(measure, f"not run: {lacking}", "", "", "", None)
 
 
 def report(rows: Iterable[Row], method: str) -> None:

@@ -14,7 +14,7 @@ import psycopg
 import typer
 
 from bench.claims import Claim, Claimant, check_unshared, warm_nodes, warm_pool
-from bench.report import Row, Target, progress, report
+from bench.report import Row, Target, progress, report, unless_lacking
 from bench.stack import Stack, running_stack
 from bench.workloads import Json, Workload, as_list
 from tests.servers import PostgresServer, eventually
@@ -63,7 +63,9 @@ def sandboxes(
             yield _burst_row(stack, nodes, claims, clients)
             if packing:
                 progress("Measuring claims during packing")
-                yield _packing_row(stack, client, delays[_FLOOR])
+                yield from unless_lacking(
+                    "A claim during packing", _packing_rows(stack, client, delays[_FLOOR])
+                )
 
     report(rows(), f"Medians of {rounds} samples. Every claim was served whole, and no pod was shared.")
 
@@ -130,7 +132,7 @@ def _claims_per_second(stack: Stack, cluster: str, nodes: list[Json], claims: in
     return len(served) / seconds
 
 
-def _packing_row(stack: Stack, client: Claimant, quiet_floor: float) -> Row:
+def _packing_rows(stack: Stack, client: Claimant, quiet_floor: float) -> Iterator[Row]:
     workload = Workload.named("pack-openb")
     stack.send(_ONE.cluster, workload.setting)
     sent = ClusterClient(stack.service, _ONE.cluster).post_body(as_list(workload.pods), "application/json")
@@ -151,7 +153,7 @@ def _packing_row(stack: Stack, client: Claimant, quiet_floor: float) -> Row:
     if not pairs or answer["status"] != "done" or not answer["result"]["packings"]:
         raise RuntimeError(f"No claim was served during a packing that bought nodes.\n{stack.service.log()}")
     floor, claim = map(median, zip(*pairs, strict=True))
-    return Target(3).row(
+    yield Target(3).row(
         "One warm claim while `pack-openb` is being packed",
         f"{_ms(claim)} ({len(pairs)} samples)",
         f"{_ms(quiet_floor)} for the quiet floor ({_ms(floor)} meanwhile)",

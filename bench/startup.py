@@ -23,7 +23,7 @@ def startup_row(runs: int) -> Row:
     workload = Workload(large.pods, large.setting[:3])
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "pods.yaml")
-        file.write_text(yaml.safe_dump_all(workload.setting + workload.pods))
+        file.write_text(yaml.safe_dump_all(workload.items))
         # Both sides run with their bytecode cached, as after `pip install`.
         environment = os.environ | {"PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": ""}
         workload.check(json.loads(podstow("plan", file, "-o", "json", env=environment)))

@@ -1,28 +1,22 @@
-"""The inputs, the independent checker and kube-scheduler: the three tools in ../shared/tools."""
+"""The benchmarks' inputs, and the check of a result against its input."""
 
-import subprocess
+import json
+import random
 import sys
-import tempfile
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import msgspec
+import typer
 
-from tests.shared import check_plan, shared_path, write_workload
+from bench.check_plan import faults
+from bench.generators import GENERATORS
 
 Json = dict[str, Any]
 
 
 def as_list(items: list[Json]) -> bytes:
     return msgspec.json.encode({"apiVersion": "v1", "kind": "List", "items": items})
-
-
-class KubeRun(msgspec.Struct):
-    bound: int
-    wall_seconds: float
-    pods_per_second: float
-    algorithm_seconds: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,29 +26,30 @@ class Workload:
 
     @classmethod
     def named(cls, name: str, pods: int | None = None, seed: int = 1) -> Self:
-        options = [f"--seed={seed}", *([f"--pods={pods}"] if pods else [])]
-        with tempfile.TemporaryDirectory() as folder:
-            path = write_workload(Path(folder, "workload.json"), name, *options)
-            items = msgspec.json.decode(path.read_bytes())["items"]
+        # Through JSON, so that no two manifests share a part.
+        items = msgspec.json.decode(as_list(GENERATORS[name](random.Random(seed), pods)))["items"]
         return cls(
             [item for item in items if item["kind"] == "Pod"],
             [item for item in items if item["kind"] != "Pod"],
         )
 
+    @property
+    def items(self) -> list[Json]:
+        return self.setting + self.pods
+
     def check(self, result: Json) -> None:
         """Raises AssertionError, with the faults, unless check-plan passes the result."""
-        with tempfile.TemporaryDirectory() as folder:
-            check_plan(self._write(folder), result)
+        if found := faults(self.items, result):
+            raise AssertionError("\n".join([f"check-plan found {len(found)} faults:", *found[:20]]))
 
-    def on_kube_scheduler(self) -> KubeRun:
-        with tempfile.TemporaryDirectory() as folder:
-            command = [sys.executable, shared_path("tools/kube-baseline"), self._write(folder)]
-            finished = subprocess.run(command, stdout=subprocess.PIPE, check=False)
-        if finished.returncode:
-            sys.exit("kube-scheduler could not be measured; --no-baseline leaves it out.")
-        return msgspec.json.decode(finished.stdout, type=KubeRun)
 
-    def _write(self, folder: str) -> Path:
-        path = Path(folder, "workload.json")
-        path.write_bytes(as_list(self.setting + self.pods))
-        return path
+def workload(
+    name: Annotated[str, typer.Argument(help=", ".join(GENERATORS))],
+    pods: Annotated[int | None, typer.Option(min=1, help="In place of the workload's own count.")] = None,
+    seed: Annotated[int, typer.Option(help="Another seed draws other pods.")] = 1,
+) -> None:
+    """Print a workload as one Kubernetes List in JSON."""
+    if name not in GENERATORS:
+        raise typer.BadParameter(f"{name} is not one of {', '.join(GENERATORS)}")
+    items = Workload.named(name, pods, seed).items
+    sys.stdout.write(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))

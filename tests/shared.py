@@ -3,24 +3,38 @@
 import json
 import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
+from typing import NoReturn
 
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
+DATA = Path(os.environ.get("PUBLIC_DATA_DIR") or SHARED / "data").resolve()
+# Other people's files, which are not distributed with Podstow, by the start of their names.
+_SOURCES = {
+    "openb_": "Download it from cluster-trace-gpu-v2023/csv of github.com/alibaba/clusterdata",
+    "disaggregated_DLRM_": "Download it from cluster-trace-gpu-v2025 of github.com/alibaba/clusterdata",
+    "karpenter.sh_": "Download it from pkg/apis/crds of github.com/kubernetes-sigs/karpenter, at v1.13",
+    "ec2-": "Make it from AWS's on-demand prices with `podstow catalog aws`",
+}
 
 
-def missing(reason):
+def missing(reason: str) -> NoReturn:
     if os.environ.get("CI"):
         pytest.fail(f"CI may not skip: {reason}")
     pytest.skip(reason)
 
 
-def program(name):
+def program(name: str) -> str:
     return shutil.which(name) or missing(f"{name} is not on PATH")
+
+
+def public_data(name: str) -> Path:
+    if not (DATA / name).exists():
+        [source] = (source for start, source in _SOURCES.items() if name.startswith(start))
+        missing(f"{name} is not in {DATA}. {source}, and put it there or in the folder $PUBLIC_DATA_DIR.")
+    return DATA / name
 
 
 def shared_path(relative):
@@ -39,21 +53,3 @@ def vector_cases(name):
     text = path.read_text()
     cases = map(json.loads, text.splitlines()) if path.suffix == ".jsonl" else json.loads(text)["cases"]
     return [pytest.param(case, id=case["name"]) for case in cases]
-
-
-def write_workload(path, name, *options):
-    with path.open("w") as file:
-        subprocess.run(
-            [sys.executable, shared_path("tools/workload"), name, *options], stdout=file, check=True
-        )
-    return path
-
-
-def check_plan(workload_path, result):
-    """Hold a result to the independent checker, and give its summary line."""
-    result_path = workload_path.with_suffix(".result.json")
-    result_path.write_text(json.dumps(result))
-    command = [sys.executable, shared_path("tools/check-plan"), workload_path, result_path]
-    checked = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert checked.returncode == 0, checked.stdout + checked.stderr
-    return checked.stdout

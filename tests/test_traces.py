@@ -4,26 +4,28 @@ import json
 
 import pytest
 
+from bench.workloads import Workload, as_list
 from tests.services import MODES, ClusterClient, podstow, running_service
-from tests.shared import check_plan, write_workload
 
 TRACES = ["place-openb", "pack-openb-cpu"]
 
 
 @pytest.fixture(scope="module")
-def workloads(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("traces")
-    return {name: write_workload(folder / f"{name}.json", name) for name in TRACES}
+def workloads():
+    return {name: Workload.named(name) for name in TRACES}
 
 
 @pytest.fixture(scope="module")
-def plans(workloads):
-    return {name: json.loads(podstow("plan", path, "-o", "json")) for name, path in workloads.items()}
+def plans(workloads, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("traces")
+    for name, workload in workloads.items():
+        (folder / f"{name}.json").write_bytes(as_list(workload.items))
+    return {name: json.loads(podstow("plan", folder / f"{name}.json", "-o", "json")) for name in TRACES}
 
 
 @pytest.mark.parametrize("name", TRACES)
 def test_the_checker_finds_no_fault_in_a_plan(workloads, plans, name):
-    assert check_plan(workloads[name], plans[name]).startswith("0 faults")
+    workloads[name].check(plans[name])
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -31,11 +33,11 @@ def test_a_service_agrees_with_plan_and_keeps_its_rows_over_a_restart(mode, requ
     with running_service(mode, request, workers=2) as service:
         clusters = {name: ClusterClient(service, name) for name in TRACES}
         # Both are sent before either is awaited, so that two workers have a cluster each.
-        sent = {name: clusters[name].post_body(workloads[name].read_bytes()) for name in TRACES}
+        sent = {name: clusters[name].post_body(as_list(workloads[name].items)) for name in TRACES}
         for name, cluster in clusters.items():
             answer = service.http.get(sent[name].headers["Location"], params={"wait": 240}).json()
             assert answer["status"] == "done", answer["error"]
-            assert check_plan(workloads[name], answer["result"]).startswith("0 faults")
+            workloads[name].check(answer["result"])
             assert answer["result"] == plans[name]
             assert_lists_match(cluster.state(), answer["result"])
 

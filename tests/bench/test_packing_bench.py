@@ -4,11 +4,11 @@ import subprocess
 import sys
 
 from bench.packing import CASES
-from tests.shared import ROOT, shared_path
+from tests.shared import ROOT, public_data, shared_path
 
 
 def test_the_packing_benchmark_prints_a_row_for_each_measure():
-    shared_path("tools/workload")
+    public_data("ec2-us-east-1.csv")
     options = ["pack-web", "--no-baseline", "--most-pods=50", "--seeds=0"]
     command = [sys.executable, "-m", "bench", "packing", *options]
     finished = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)

@@ -1,19 +1,20 @@
 """The benchmark runs at tiny sizes and judges by its targets. No time is asserted."""
 
+import os
 import subprocess
 import sys
 
 import pytest
 
+from bench.baseline import on_kube_scheduler
 from bench.report import Target
 from bench.workloads import Workload
-from tests.shared import ROOT, shared_path
+from tests.shared import ROOT
 
 
 @pytest.mark.usefixtures("postgres_server", "redis_server")
 def test_the_placement_benchmark_prints_a_row_for_each_measure():
-    shared_path("tools/workload")
-    options = ["place-openb", "--no-baseline", "--runs=1", "--pods=20"]
+    options = ["place-anti", "--no-baseline", "--runs=1", "--pods=20"]
     command = [sys.executable, "-m", "bench", "placement", *options]
     finished = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     rows = [line.strip("| ").split(" | ") for line in finished.stdout.splitlines() if line.startswith("| ")]
@@ -23,10 +24,27 @@ def test_the_placement_benchmark_prints_a_row_for_each_measure():
     assert finished.returncode == 0
 
 
+@pytest.mark.usefixtures("postgres_server")
+def test_a_row_that_lacks_public_data_says_where_to_get_it(tmp_path):
+    command = [sys.executable, "-m", "bench", "placement", "place-openb", "--no-baseline"]
+    environment = os.environ | {"PUBLIC_DATA_DIR": str(tmp_path), "CI": ""}
+    finished = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, check=False)
+    assert f"not run: openb_node_list_all_node.csv is not in {tmp_path}" in finished.stdout, finished.stderr
+    assert "github.com/alibaba/clusterdata" in finished.stdout
+    assert finished.returncode == 0
+
+
+def test_the_baseline_ends_when_kube_scheduler_has_tried_every_pod():
+    whole = Workload.named("place-anti", 5)
+    run = on_kube_scheduler(Workload(whole.pods, whole.setting[:3]))
+    assert run.bound == 3
+    assert run.algorithm_seconds > 0
+
+
 def test_a_result_that_loses_a_pod_stops_the_benchmark():
     nothing = {"placements": [], "packings": [], "unschedulable": [], "cost": {"hourly": 0, "lower_bound": 0}}
     with pytest.raises(AssertionError, match="has 0 outcomes"):
-        Workload.named("place-openb", 1).check(nothing)
+        Workload.named("place-anti", 1).check(nothing)
 
 
 @pytest.mark.parametrize(

@@ -4,17 +4,19 @@ A name is "namespace/name" where the kind has namespaces; a bare name there mean
 """
 
 import json
+import os
 from functools import cache
 
 import yaml
 
 from tests import builders
 from tests.servers import eventually
-from tests.shared import shared_path
+from tests.shared import DATA, public_data
 
 MERGE = "application/merge-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
 READY = {"type": "Ready", "status": "True"}
+_ANY = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 # The kinds that a bridge or a test's kubectl may have made. Others go only if `create` made them.
 _SWEPT = (
     "Pool BatchSandbox NodeClaim NodePool Pod Node DaemonSet Deployment ReplicaSet StatefulSet Job Service "
@@ -40,31 +42,37 @@ def our_pod(name, *args, **options):
     return builders.pod(name, *args, **{"schedulerName": "podstow"} | options)
 
 
-def _open_definition(kind, plural):
-    """OpenSandbox's names and scope, with a schema that admits anything."""
-    group = "sandbox.opensandbox.io"
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    version = {"name": "v1alpha1", "served": True, "storage": True, "schema": schema}
+def _open_definition(api_version, kind, plural, scope="Namespaced", **spec_fields):
+    """Another project's names and scope, with a schema that admits anything but what `spec_fields` bar."""
+    group, version = api_version.split("/")
+    schema = _ANY | ({"properties": {"spec": _ANY | {"properties": spec_fields}}} if spec_fields else {})
+    served = {"name": version, "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
     spec = {
         "group": group,
-        "scope": "Namespaced",
+        "scope": scope,
         "names": {"kind": kind, "plural": plural},
-        "versions": [version | {"subresources": {"status": {}}}],
+        "versions": [served | {"subresources": {"status": {}}}],
     }
     name = f"{plural}.{group}"
     return builders.manifest("apiextensions.k8s.io/v1", "CustomResourceDefinition", name, spec=spec)
 
 
+def _karpenters(kind, plural, **spec_fields):
+    """Karpenter's own definition, which CI must have. Elsewhere an open one may stand in for it."""
+    name = f"karpenter.sh_{plural}.yaml"
+    if os.environ.get("CI") or (DATA / name).exists():
+        return yaml.load(public_data(name).read_text(), yaml.CSafeLoader)
+    return _open_definition("karpenter.sh/v1", kind, plural, "Cluster", **spec_fields)
+
+
 @cache
 def _definitions():
-    def karpenters(plural):
-        return yaml.load(shared_path(f"data/karpenter.sh_{plural}.yaml").read_text(), yaml.CSafeLoader)
-
+    requirements = {"type": "array", "maxItems": 100, "items": _ANY}
     return {
-        "NodePool": karpenters("nodepools"),
-        "NodeClaim": karpenters("nodeclaims"),
-        "Pool": _open_definition("Pool", "pools"),
-        "BatchSandbox": _open_definition("BatchSandbox", "batchsandboxes"),
+        "NodePool": _karpenters("NodePool", "nodepools"),
+        "NodeClaim": _karpenters("NodeClaim", "nodeclaims", requirements=requirements),
+        "Pool": _open_definition("sandbox.opensandbox.io/v1alpha1", "Pool", "pools"),
+        "BatchSandbox": _open_definition("sandbox.opensandbox.io/v1alpha1", "BatchSandbox", "batchsandboxes"),
     }
 
 

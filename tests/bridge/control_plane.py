@@ -1,103 +1,164 @@
-"""A real etcd and kube-apiserver on loopback, with no scheduler, kubelet or controller."""
+"""A real etcd and kube-apiserver on loopback, with no scheduler, kubelet or controller.
+
+Nodes are plain API objects, bound pods stay Pending, namespaces never finish deleting and cordoning adds
+no taint. etcd has no authentication and skips fsync, so this is for tests and benchmarks only.
+"""
 
 import json
 import os
+import secrets
 import shutil
 import signal
-import socket
 import ssl
 import subprocess
-import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
-from urllib.parse import urlsplit
+from typing import Self
 
 import httpx
 
-from tests.servers import eventually
-from tests.shared import program, shared_path
+from tests.servers import eventually, free_port
+from tests.shared import program
 
-API_SERVER = "kube-apiserver"
-
-
-def _birth(pid):
-    """When a live process started, which tells it from a later one with the same id."""
-    try:
-        state, *fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    except OSError:
-        return None
-    return None if state == "Z" else fields[18]
+ETCD, API_SERVER = "etcd", "kube-apiserver"
+_HOST = "127.0.0.1"
 
 
 class ControlPlane:
     """Use it in a `with`. `kubeconfig` is an administrator's."""
 
-    def __init__(self):
-        self.tool = [sys.executable, shared_path("tools/control-plane")]
-        program("etcd")
+    def __init__(self) -> None:
+        program(ETCD)
         # The kubectl that came with the server, if any: another may be of any version, or a wrapper.
         self.kubectl_path = shutil.which("kubectl", path=Path(program(API_SERVER)).parent) or program(
             "kubectl"
         )
         self.folder = Path(tempfile.mkdtemp(prefix="podstow-test-")).resolve()
-        self.kubeconfig = self.folder / "kubeconfig"
-        self.restarted = None
+        self.authority = str(self.folder / "certs" / "apiserver.crt")
+        self.token = secrets.token_hex(16)
+        self.processes: dict[str, subprocess.Popen[bytes]] = {}
 
-    def __enter__(self):
-        # The servers lead sessions of their own. This stops them when its input ends, even if we are killed.
-        self.undertaker = subprocess.Popen(
-            ["sh", "-c", 'read -r _; "$@" down "$0" && rm -r "$0"', self.folder, *self.tool],
+    def __enter__(self) -> Self:
+        # The servers join its process group, which it ends when its input does, even if we are killed.
+        self._undertaker = subprocess.Popen(
+            ["sh", "-c", 'read -r _; rm -rf "$0"; kill -s KILL -- -$$', self.folder],
             stdin=subprocess.PIPE,
-            start_new_session=True,
+            process_group=0,
         )
         try:
-            self._up()
+            self._start_on_free_ports()
         except BaseException:
             self.__exit__()
             raise
         return self
 
-    def __exit__(self, *_):
-        for name in reversed(self._state()):
-            self._kill(name)
-        self.undertaker.communicate()
+    def __exit__(self, *_: object) -> None:
+        self.stop(signal.SIGKILL)
+        self._undertaker.communicate()
 
-    def _up(self) -> None:
-        for _ in range(3):  # another process may take a port between its choice and its use
-            command = [*self.tool, "up", self.folder, "--no-scheduler"]
-            started = subprocess.run(command, capture_output=True, text=True, check=False)
-            if started.returncode == 0 or "address already in use" not in self.log():
-                break
-            shutil.rmtree(self.folder / "etcd", ignore_errors=True)
-        assert started.returncode == 0, started.stderr + self.log()
-        config = json.loads(self.kubeconfig.read_text())
-        self.url = config["clusters"][0]["cluster"]["server"]
-        self.authority = config["clusters"][0]["cluster"]["certificate-authority"]
-        self.token = config["users"][0]["user"]["token"]
-        pid = self._state()[API_SERVER]["pid"]
-        self.api_server_command = Path(f"/proc/{pid}/cmdline").read_text().rstrip("\0").split("\0")
+    def _start_on_free_ports(self) -> None:
+        (self.folder / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
+        for tries_left in (2, 1, 0):  # another process may take a port between its choice and its use
+            self._etcd_url, self._peer_url = (f"http://{_HOST}:{free_port()}" for _ in range(2))
+            self.url = f"https://{_HOST}:{free_port()}"
+            self.kubeconfig = self.write_kubeconfig("admin", self.token)
+            try:
+                self.start()
+                return
+            except AssertionError:
+                if not tries_left or "address already in use" not in self.log():
+                    raise
+            self.stop(signal.SIGKILL)
+            shutil.rmtree(self.folder / ETCD, ignore_errors=True)
 
-    def log(self):
+    def start(self) -> None:
+        """On the same ports, with the same objects and tokens."""
+        flags = {
+            "data-dir": self.folder / ETCD,
+            "listen-client-urls": self._etcd_url,
+            "advertise-client-urls": self._etcd_url,
+            "listen-peer-urls": self._peer_url,
+            "initial-advertise-peer-urls": self._peer_url,
+            "initial-cluster": f"default={self._peer_url}",
+            "unsafe-no-fsync": "true",
+        }
+        self._spawn(ETCD, flags)
+        with httpx.Client(base_url=self._etcd_url, trust_env=False) as http:
+            self._await(ETCD, http, "/health")
+        self.start_api_server()
+
+    def stop(self, etcd_signal: signal.Signals = signal.SIGTERM) -> None:
+        self.stop_api_server()
+        self._end(ETCD, etcd_signal)
+
+    def start_api_server(self) -> None:
+        """Does nothing if it is running."""
+        if API_SERVER in self.processes and self.processes[API_SERVER].poll() is None:
+            return
+        key = self.folder / "certs" / "apiserver.key"
+        flags = {
+            "etcd-servers": self._etcd_url,
+            "bind-address": _HOST,
+            "advertise-address": _HOST,
+            "secure-port": httpx.URL(self.url).port,
+            "endpoint-reconciler-type": "none",  # Endpoints may not hold a loopback address
+            "service-cluster-ip-range": "10.0.0.0/24",  # only stored, never dialled
+            "cert-dir": key.parent,
+            "token-auth-file": self.folder / "tokens.csv",
+            "anonymous-auth": "false",
+            "authorization-mode": "RBAC",
+            # A signing key is mandatory; the self-signed serving key is made in time.
+            "service-account-issuer": self.url,
+            "service-account-key-file": key,
+            "service-account-signing-key-file": key,
+            # No controller would create service accounts or lift the not-ready taint.
+            "disable-admission-plugins": "ServiceAccount,TaintNodesByCondition",
+        }
+        self._spawn(API_SERVER, flags)
+        eventually(lambda: self._is_alive(API_SERVER) and key.exists(), 120)  # written after the certificate
+        with self.http() as http:
+            self._await(API_SERVER, http, "/readyz")
+            self._await(API_SERVER, http, "/api/v1/namespaces/default")
+
+    def stop_api_server(self) -> None:
+        # Asked politely, it waits a minute for its watches to end.
+        self._end(API_SERVER, signal.SIGKILL)
+
+    def restart_api_server(self) -> None:
+        self.stop_api_server()
+        self.start_api_server()
+
+    def _spawn(self, name: str, flags: dict[str, object]) -> None:
+        with (self.folder / f"{name}.log").open("a") as log:
+            self.processes[name] = subprocess.Popen(
+                [program(name), *(f"--{flag}={value}" for flag, value in flags.items())],
+                env={},  # no proxy, ETCD_* or in-cluster settings leak in
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                process_group=self._undertaker.pid,
+            )
+
+    def _is_alive(self, name: str) -> bool:
+        assert self.processes[name].poll() is None, self.log()
+        return True
+
+    def _await(self, name: str, http: httpx.Client, path: str) -> None:
+        def answers() -> bool:
+            with suppress(httpx.TransportError):
+                return self._is_alive(name) and http.get(path).is_success
+            return False
+
+        eventually(answers, 120)
+
+    def _end(self, name: str, stop_signal: signal.Signals) -> None:
+        if process := self.processes.pop(name, None):
+            process.send_signal(stop_signal)
+            process.wait()
+
+    def log(self) -> str:
         return "".join(path.read_text()[-4000:] for path in sorted(self.folder.glob("*.log")))
-
-    def _state(self) -> Any:
-        path = self.folder / "state.json"
-        return json.loads(path.read_text()) if path.exists() else {}
-
-    def _is_running(self, name):
-        entry = self._state()[name]
-        return entry["birth"] is not None and _birth(entry["pid"]) == entry["birth"]
-
-    def _kill(self, name: str) -> None:
-        # Asked politely, the API server waits a minute for its watches to end.
-        if self._is_running(name):
-            with suppress(ProcessLookupError):
-                os.kill(self._state()[name]["pid"], signal.SIGKILL)
-        eventually(lambda: not self._is_running(name))
-        if name == API_SERVER and self.restarted:
-            self.restarted.wait()
 
     def http(self, token: str | None = None) -> httpx.Client:
         return httpx.Client(
@@ -108,48 +169,24 @@ class ControlPlane:
             trust_env=False,
         )
 
-    def stop_api_server(self):
-        def port_is_closed():
-            with socket.socket() as probe:
-                return probe.connect_ex(("127.0.0.1", urlsplit(self.url).port)) != 0
-
-        self._kill(API_SERVER)
-        eventually(port_is_closed)
-
-    def start_api_server(self):
-        """On the same port, with the same objects and tokens. Does nothing if it is running."""
-        if self._is_running(API_SERVER):
-            return
-        with (self.folder / f"{API_SERVER}.log").open("a") as log:
-            process = self.restarted = subprocess.Popen(
-                self.api_server_command, env={}, stdout=log, stderr=log, start_new_session=True
-            )
-        entry = {"pid": process.pid, "birth": _birth(process.pid), "url": self.url}
-        (self.folder / "state.json").write_text(json.dumps(self._state() | {API_SERVER: entry}))
-
-        def is_ready():
-            assert process.poll() is None, self.log()
-            with suppress(httpx.TransportError):
-                return http.get("/readyz").is_success
-
-        with self.http() as http:
-            eventually(is_ready, 120)
-
-    def restart_api_server(self):
-        self.stop_api_server()
-        self.start_api_server()
-
-    def write_kubeconfig(self, name, token):
-        """A kubeconfig for another user of this control plane."""
-        config = json.loads(self.kubeconfig.read_text())
-        config["users"][0]["user"]["token"] = token
+    def write_kubeconfig(self, name: str, token: str) -> Path:
+        """A kubeconfig for a user of this control plane."""
+        cluster = {"server": self.url, "certificate-authority": self.authority}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "local", "cluster": cluster}],
+            "users": [{"name": "admin", "user": {"token": token}}],
+            "contexts": [{"name": "local", "context": {"cluster": "local", "user": "admin"}}],
+            "current-context": "local",
+        }
         path = self.folder / f"{name}.kubeconfig"
         path.write_text(json.dumps(config))
         return path
 
-    def kubectl(self, *arguments, stdin=None):
+    def kubectl(self, *arguments: str | Path, stdin: str | None = None) -> str:
         """The standard output of a command that must succeed, with no warning from the server."""
-        own = ["--kubeconfig", self.kubeconfig, "--cache-dir", self.folder / "cache", "--warnings-as-errors"]
+        own = [f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.folder}/cache", "--warnings-as-errors"]
         finished = subprocess.run(
             [self.kubectl_path, *own, *arguments],
             input=stdin,

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from models.errors import InputError
 from tests.catalog.replies import DEFAULTS, M5, NAMES, PAGES, convert, described, offered, product, read, spot
 from tests.cli.commands import documents, podstow, podstow_json
-from tests.shared import shared_path
+from tests.shared import public_data
 
 TYPES = {"InstanceTypes": [M5]}
 PRICES = {"PriceList": [product("m5.large", 0.096)]}
@@ -31,7 +31,7 @@ def prices(*pages, **options):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_sizes_and_labels_are_karpenters(name):
-    with shared_path("data/ec2-us-east-1.csv").open() as file:
+    with public_data("ec2-us-east-1.csv").open() as file:
         expected = next(row for row in csv.DictReader(file) if row["name"] == name)
     del expected["price"]
     ours = rows()[name]

@@ -10,7 +10,7 @@ from models.manifests import Limits, Source, request_body
 from models.manifests.documents import documents
 from models.records import InstanceType, Offering
 from tests.input.samples import pod, read, refusal
-from tests.shared import shared_path
+from tests.shared import public_data
 
 case = pytest.param
 POD = "kind: Pod\nmetadata: {name: a}\nspec:\n  containers: [{resources: {requests: {memory: %s}}}]\n"
@@ -189,5 +189,5 @@ def test_any_cell_is_read_or_refused(cell, row):
 
 
 def test_a_real_catalog():
-    data = shared_path("data/ec2-us-east-1.csv").read_bytes()
+    data = public_data("ec2-us-east-1.csv").read_bytes()
     assert len(read(data, "a.csv").apply) == data.count(b"\n") - 1

@@ -1,4 +1,3 @@
-import json
 import random
 from collections import Counter
 from functools import cache
@@ -6,6 +5,7 @@ from itertools import product
 
 import pytest
 
+from bench.workloads import Workload
 from models.records import Node
 from tests.builders import (
     GPU,
@@ -26,7 +26,6 @@ from tests.builders import (
     spread,
 )
 from tests.generated import random_market, random_pods
-from tests.shared import check_plan, write_workload
 
 DAEMON_MILLICORES = 300
 
@@ -282,13 +281,13 @@ def test_min_values_keeps_each_node_small_enough_for_several_families(packer, co
 
 @pytest.mark.parametrize(
     ("arguments", "best_known"),
-    [(["pack-web", "--pods", "500"], 21.11), (["pack-openb", "--pods", "50"], 47.26)],
+    [(("pack-web", 500), 21.11), (("pack-openb", 50), 47.26)],
     ids=["web", "openb"],
 )
-def test_close_to_the_best_known_plan_and_the_same_every_time(tmp_path, arguments, best_known):
-    path = write_workload(tmp_path / "w.json", *arguments)
-    result, again = (plan(json.loads(path.read_text())["items"]) for _ in range(2))
-    check_plan(path, result)
+def test_close_to_the_best_known_plan_and_the_same_every_time(arguments, best_known):
+    workload = Workload.named(*arguments)
+    result, again = (plan(workload.items) for _ in range(2))
+    workload.check(result)
     assert result == again
     assert result["cost"]["hourly"] <= min(1.02 * best_known, 1.05 * result["cost"]["lower_bound"])
 

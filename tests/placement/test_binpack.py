@@ -1,7 +1,7 @@
-import json
 import math
 from collections import Counter
 
+from bench.workloads import Workload
 from models.records import Pod
 from tests.builders import (
     GPU,
@@ -16,7 +16,6 @@ from tests.builders import (
     seats,
     settings,
 )
-from tests.shared import check_plan, write_workload
 
 BINPACK = settings(profile="binpack")
 
@@ -56,22 +55,20 @@ def test_what_a_pod_prefers_outweighs_packing():
     assert seats(plan(BINPACK, cluster, pod("new", affinity=liking))) == {"new": "b"}
 
 
-def placed_with_binpack(path):
+def placed_with_binpack(workload):
     bench = Bench()
-    check_plan(path, bench.send(json.loads(path.read_text())["items"], BINPACK))
+    workload.check(bench.send(workload.items, BINPACK))
     return [(each.node, bench.state.specs[each.spec].requests) for each in bench.state.all(Pod).values()]
 
 
-def test_every_gpu_of_the_openb_trace_is_put_to_use(tmp_path):
-    outcomes = placed_with_binpack(write_workload(tmp_path / "w.json", "place-openb"))
+def test_every_gpu_of_the_openb_trace_is_put_to_use():
+    outcomes = placed_with_binpack(Workload.named("place-openb"))
     assert sum(requests.get(GPU, 0) for at, requests in outcomes if at) == 6212
     assert all(at for at, requests in outcomes if GPU not in requests)
 
 
-def test_pods_of_all_sizes_take_few_more_nodes_than_their_sum(tmp_path):
-    outcomes = placed_with_binpack(
-        write_workload(tmp_path / "w.json", "place-unique", "--pods", "3000", "--seed", "7")
-    )
+def test_pods_of_all_sizes_take_few_more_nodes_than_their_sum():
+    outcomes = placed_with_binpack(Workload.named("place-unique", 3000, seed=7))
     sizes = {"cpu": 32_000, "memory": 128 * 2**30}
     needed = max(
         math.ceil(sum(requests[name] for _, requests in outcomes) / size) for name, size in sizes.items()

@@ -1,0 +1,182 @@
+"""The manifests of each named workload. The published figures rest on the order of the random draws."""
+
+import csv
+import random
+from collections.abc import Callable
+from typing import Any
+
+from tests.shared import public_data
+
+Json = dict[str, Any]
+_ZONE, _HOST, _GPU = "topology.kubernetes.io/zone", "kubernetes.io/hostname", "nvidia.com/gpu"
+_ZONES = ["us-east-1a", "us-east-1b", "us-east-1c"]
+
+
+def _rows(name: str) -> list[dict[str, str]]:
+    with public_data(name).open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def _pod_spec(millicpu: int, mib: int, gpus: int = 0) -> Json:
+    resources: Json = {"requests": {"cpu": f"{millicpu}m", "memory": f"{mib}Mi"}}
+    if gpus:
+        resources["limits"] = {_GPU: str(gpus)}
+    return {"containers": [{"name": "main", "image": "example/app:1", "resources": resources}]}
+
+
+def _pod(name: str, app: str, spec: Json) -> Json:
+    metadata = {"name": name, "namespace": "default", "labels": {"app": app}}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def _node(name: str, index: int, millicpu: int, mib: int, gpus: int = 0) -> Json:
+    room = {"cpu": f"{millicpu}m", "memory": f"{mib}Mi", "pods": "110", _GPU: str(gpus)}
+    metadata = {"name": name, "labels": {_HOST: name, _ZONE: _ZONES[index % len(_ZONES)]}}
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": metadata,
+        "status": {"capacity": room, "allocatable": room},
+    }
+
+
+def _zone_spread(app: str) -> Json:
+    rule = {"maxSkew": 1, "topologyKey": _ZONE, "whenUnsatisfiable": "DoNotSchedule"}
+    return {"topologySpreadConstraints": [rule | {"labelSelector": {"matchLabels": {"app": app}}}]}
+
+
+def _one_per_node(app: str) -> Json:
+    term = {"topologyKey": _HOST, "labelSelector": {"matchLabels": {"app": app}}}
+    return {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}
+
+
+def _market() -> list[Json]:
+    """The EC2 catalog, a NodePool of its recent amd64 types, and three DaemonSets."""
+    requirements = [
+        {"key": "kubernetes.io/arch", "operator": "In", "values": ["amd64"]},
+        {"key": "karpenter.k8s.aws/instance-category", "operator": "In", "values": list("cmrgp")},
+        {"key": "karpenter.k8s.aws/instance-generation", "operator": "Gt", "values": ["2"]},
+        {"key": _ZONE, "operator": "In", "values": _ZONES},
+    ]
+    objects: list[Json] = [
+        {
+            "apiVersion": "karpenter.sh/v1",
+            "kind": "NodePool",
+            "metadata": {"name": "default"},
+            "spec": {"template": {"spec": {"requirements": requirements}}},
+        }
+    ]
+    for name, millicpu, mib in [("network", 50, 64), ("proxy", 100, 128), ("logs", 30, 128)]:
+        labels = {"app": name}
+        template = {"metadata": {"labels": labels}, "spec": _pod_spec(millicpu, mib)}
+        objects.append(
+            {
+                "apiVersion": "apps/v1",
+                "kind": "DaemonSet",
+                "metadata": {"name": name, "namespace": "kube-system"},
+                "spec": {"selector": {"matchLabels": labels}, "template": template},
+            }
+        )
+    for row in _rows("ec2-us-east-1.csv"):
+        columns = [key for key, value in row.items() if key.startswith("label:") and value]
+        labels = {key.removeprefix("label:"): row[key] for key in columns}
+        room = {key: row[key] or "0" for key in ("cpu", "memory", "pods", _GPU)}
+        objects.append(
+            {
+                "apiVersion": "podstow.io/v1",
+                "kind": "InstanceType",
+                "metadata": {"name": row["name"], "labels": labels},
+                "spec": {"price": float(row["price"]), "allocatable": room},
+            }
+        )
+    return objects
+
+
+def _openb_nodes() -> list[Json]:
+    return [
+        _node(row["sn"], index, int(row["cpu_milli"]), int(row["memory_mib"]), int(row["gpu"]))
+        for index, row in enumerate(_rows("openb_node_list_all_node.csv"))
+    ]
+
+
+def _openb_pods(keep: Callable[[dict[str, str]], bool] = lambda row: True) -> list[Json]:
+    return [
+        _pod(
+            row["name"],
+            "openb",
+            _pod_spec(int(row["cpu_milli"]), int(row["memory_mib"]), int(row["num_gpu"])),
+        )
+        for row in _rows("openb_pod_list_default.csv")
+        if keep(row)
+    ]
+
+
+def _dlrm_pods() -> list[Json]:
+    """The instances that were running when the trace began, grouped by app, role and traced per-node cap."""
+    pods = []
+    for row in _rows("disaggregated_DLRM_trace.csv"):
+        if row["creation_time"]:
+            continue
+        cap = row["max_instance_per_node"].replace("-1", "any")
+        app = f"{row['app_name']}-{row['role']}-{cap}".lower().replace("_", "-")
+        size = (
+            int(row["cpu_request"]) * 1000,
+            int(float(row["memory_request"]) * 1024),
+            int(row["gpu_request"]),
+        )
+        pods.append(_pod(row["instance_sn"].replace("_", "-"), app, _pod_spec(*size)))
+        if cap != "any":
+            pods[-1]["metadata"]["annotations"] = {"podstow.io/group": app, "podstow.io/max-per-node": cap}
+    return pods
+
+
+def _web_pods(rng: random.Random, count: int, available: bool = False) -> list[Json]:
+    """Microservices with heavy-tailed replica counts; `available` adds zone spread and anti-affinity."""
+    pods: list[Json] = []
+    while len(pods) < count:
+        app = f"svc{len(pods)}"
+        millicpu = rng.choice([50, 100, 100, 250, 250, 500, 500, 1000, 1000, 2000, 4000])
+        mib = int(millicpu * 1.024 * rng.choice([0.5, 1, 2, 2, 4, 4, 8])) + rng.choice([0, 64, 128])
+        replicas = min(int(rng.paretovariate(1.2) * 2), 200)
+        spec = _pod_spec(millicpu, mib)
+        if available:
+            spec |= rng.choice(
+                [{}, _zone_spread(app), _one_per_node(app) if replicas <= 12 else _zone_spread(app)]
+            )
+        pods += [_pod(f"{app}-{index}", app, spec) for index in range(replicas)]
+    return pods[:count]
+
+
+def _unique_pods(rng: random.Random, count: int) -> list[Json]:
+    """Every pod its own size, as after a vertical autoscaler has tuned them."""
+    pods = []
+    for index in range(count):
+        millicpu = int(min(16000, rng.lognormvariate(6.2, 1.1))) + 10
+        mib = int(min(100000, millicpu * rng.lognormvariate(1, 0.8))) + 16
+        pods.append(_pod(f"job-{index}", f"job-{index}", _pod_spec(millicpu, mib)))
+    return pods
+
+
+def _replicas(count: int, extra: Json) -> list[Json]:
+    return [_pod(f"web-{index}", "web", _pod_spec(100, 500) | extra) for index in range(count)]
+
+
+def _fleet(count: int = 5000) -> list[Json]:
+    return [_node(f"node-{index}", index, 32000, 131072) for index in range(count)]
+
+
+# Each takes the source of its draws, and a count of pods in place of its own.
+GENERATORS: dict[str, Callable[[random.Random, int | None], list[Json]]] = {
+    "place-openb": lambda rng, n: _openb_nodes() + _openb_pods()[:n],
+    "place-basic": lambda rng, n: _fleet() + _replicas(n or 10000, {}),
+    "place-spread": lambda rng, n: _fleet() + _replicas(n or 2000, _zone_spread("web")),
+    "place-anti": lambda rng, n: _fleet() + _replicas(n or 1000, _one_per_node("web")),
+    "place-unique": lambda rng, n: _fleet() + _unique_pods(rng, n or 10000),
+    "place-ha": lambda rng, n: _fleet() + _web_pods(rng, n or 10000, available=True),
+    "pack-openb": lambda rng, n: _market() + (rng.sample(_openb_pods(), n) if n else _openb_pods()),
+    "pack-openb-cpu": lambda rng, n: _market() + _openb_pods(lambda row: row["num_gpu"] == "0")[:n],
+    "pack-dlrm": lambda rng, n: _market() + _dlrm_pods()[:n],
+    "pack-web": lambda rng, n: _market() + _web_pods(rng, n or 5000),
+    "pack-ha": lambda rng, n: _market() + _web_pods(rng, n or 2000, available=True),
+    "pack-unique": lambda rng, n: _market() + _unique_pods(rng, n or 2000),
+}
