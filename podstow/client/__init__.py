@@ -1,4 +1,4 @@
-"""A client of the HTTP API. It imports nothing else of Podstow's."""
+"""A client of the HTTP API. Of the rest of Podstow, it imports only the shapes of the replies."""
 
 from podstow.client.client import Client
 from podstow.client.errors import (

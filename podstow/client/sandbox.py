@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from podstow.client import replies
 from podstow.client.connection import poll_seconds
@@ -21,9 +21,6 @@ from podstow.client.errors import (
     WaitTimeout,
 )
 
-if TYPE_CHECKING:
-    from podstow.client.client import Client
-
 # The service fails a request that brings this label to a sandbox which does not have the same value.
 CLAIM_LABEL = "podstow.io/claim"
 _RELEASE_ANNOTATION = "sandbox.opensandbox.io/alloc-release"
@@ -34,12 +31,23 @@ _RELEASE_WAIT_SECONDS = 5.0
 Duration = float | timedelta
 
 
+class _Calls(Protocol):
+    """What a sandbox needs of the client that made it."""
+
+    def submit(self, manifests: Any, *, idempotency_key: str | None = ...) -> replies.Receipt: ...
+    def apply(
+        self, manifests: Any, *, idempotency_key: str | None = ..., timeout: float | None = ...
+    ) -> replies.Result: ...
+    def request(self, request_id: str) -> replies.RequestReply: ...
+    def get_sandbox(self, name: str, *, wait: float = ...) -> replies.SandboxItem: ...
+
+
 class Sandbox:
     """Made by `Client.sandbox`. Its fields are as of its last call. It is for one thread at a time."""
 
     def __init__(
         self,
-        client: "Client",
+        client: _Calls,
         name: str | None,
         namespace: str,
         labels: Mapping[str, str],

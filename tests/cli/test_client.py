@@ -8,11 +8,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import httpx
 import pytest
 
-from models import explanations, items, results, spend
 from podstow import Client, Refused, RequestFailed, Unavailable
-from podstow.client import connection, replies
-from podstow.client import explanations as client_explanations
-from podstow.client import spend as client_spend
+from podstow.client import connection, explanations, replies, spend
 from tests.cli.commands import podstow
 from tests.shared import ROOT
 
@@ -57,7 +54,7 @@ def gateway(answer):
 
 def test_the_manuals_example_runs_and_loads_only_the_client(url):
     example = re.search(r"```python\n(.*?)```", (ROOT / "docs/client.md").read_text(), re.S)[1]
-    check = "\nimport sys\nassert not {'models', 'typer', 'pydantic', 'numpy'} & set(sys.modules)"
+    check = "\nimport sys\nassert not {'models.records', 'typer', 'pydantic', 'numpy'} & set(sys.modules)"
     done = podstow("-c", example + check, program=(sys.executable,), PODSTOW_URL=url)
     assert "agents/eval holds 2 pods" in done.stdout
 
@@ -137,27 +134,27 @@ def test_a_bad_setting_is_refused_before_any_call(arguments):
         Client(**arguments)
 
 
-@pytest.mark.parametrize(
-    ("mirror", "theirs"),
-    [
-        pytest.param(replies, vars(results) | vars(items), id="replies"),
-        pytest.param(client_spend, vars(spend), id="spend"),
-        pytest.param(client_explanations, vars(explanations), id="explanations"),
-    ],
-)
-def test_the_clients_shapes_are_the_services(mirror, theirs):
-    def fields(shape):
-        return {name: re.sub(r"\w+\.", "", str(kind)) for name, kind in shape.__annotations__.items()}
+RELEASED_SHAPES = {
+    replies: """
+        Allocation AllocationItem Bucket ClusterItem ClusterStatus Cost Distribution EventItem Explanation
+        HeldPod NodeItem PackedNode PackingItem PackingResult PendingItem Placement PlacementItem PoolItem
+        ProblemItem QueueStatus Receipt RequestItem RequestReply Result RunnerUp SandboxItem ServiceStatus
+        Status Unschedulable
+    """,
+    spend: """
+        LineKind Spend SpendLine UnpricedNode
+    """,
+    explanations: """
+        Alternative AnyExplanation Bought Contender Evidence Explained Kind Lack Nearest NodeExplanation
+        Occasion PodExplanation PodSource PoolVerdict PurchasePlan Requester SandboxExplanation Scoring Step
+        Tenant Wait
+    """,
+}
 
-    ours = {
-        name: shape
-        for name, shape in vars(mirror).items()
-        if isinstance(shape, type) and issubclass(shape, dict)
-    }
-    assert ours
-    assert {name: fields(shape) for name, shape in ours.items()} == {
-        name: fields(theirs[name]) for name in ours
-    }
+
+@pytest.mark.parametrize("module", RELEASED_SHAPES, ids=lambda module: module.__name__)
+def test_the_released_shapes_keep_their_import_paths(module):
+    assert set(RELEASED_SHAPES[module].split()) - set(vars(module)) == set()
 
 
 def test_a_path_to_a_csv_file_is_a_catalog(client):
