@@ -41,7 +41,7 @@ class Status(msgspec.Struct):
 
 class KubeApi:
     def __init__(self, session: aiohttp.ClientSession, credentials: Credentials, *, read_only: bool) -> None:
-        self.server = str(credentials.configuration.host)
+        self.server = credentials.server.url
         self.credentials = credentials
         self._session = session
         self._read_only = read_only
@@ -101,8 +101,8 @@ class KubeApi:
                 headers={"Content-Type": content_type, **credentials.headers},
                 timeout=timeout,
                 allow_redirects=False,
-                proxy=credentials.configuration.proxy,
-                server_hostname=credentials.configuration.tls_server_name,
+                proxy=credentials.server.proxy,
+                server_hostname=credentials.server.tls_name,
             )
             if response.status < 300:
                 return response

@@ -231,9 +231,8 @@ def test_what_would_be_refused_later_stops_the_start(roles, control_plane, ledge
 
 def test_a_pod_uses_its_service_account(roles, control_plane, tmp_path, monkeypatch):
     (tmp_path / "token").write_text(roles.token("observe"))
-    library = "kubernetes_asyncio.config.incluster_config"
-    monkeypatch.setattr(f"{library}.SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
-    monkeypatch.setattr(f"{library}.SERVICE_CERT_FILENAME", control_plane.authority)
+    (tmp_path / "ca.crt").symlink_to(control_plane.authority)
+    monkeypatch.setattr("bridge.kube.kubeconfig.SERVICE_ACCOUNT", tmp_path)
     monkeypatch.delenv("KUBECONFIG")
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")

@@ -1,15 +1,13 @@
 """Both of a process's connections to a real Redis over TLS: Celery's, and that of the signals."""
 
-import shutil
-import subprocess
 from contextlib import closing
 
 import pytest
 import redis
 from kombu.exceptions import OperationalError
 
+from tests.certificates import self_signed
 from tests.servers import RedisServer
-from tests.shared import missing
 from worker.app import _redis_app
 from worker.signals import RedisSignals
 
@@ -17,18 +15,11 @@ PASSWORD = "my_ssl_secret"
 
 
 class TlsRedisServer(RedisServer):
-    """Its certificate is self-signed, and for 127.0.0.1 alone."""
-
     def __init__(self):
-        openssl = shutil.which("openssl") or missing("openssl is not installed")
         super().__init__()
-        self.certificate = self.folder / "cert"
+        self.certificate = self_signed(self.folder)[0]
         self.address = f"rediss://:{PASSWORD}@127.0.0.1:{self.port}/0"
         self.url = f"{self.address}?ssl_ca_certs={self.certificate}"
-        request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out cert"
-        subject = "-subj /CN=redis -addext subjectAltName=IP:127.0.0.1"
-        command = [openssl, *request.split(), *subject.split()]
-        subprocess.run(command, cwd=self.folder, check=True, capture_output=True)
 
     def command(self):
         tls = f"--tls-port {self.port} --tls-cert-file cert --tls-key-file key --tls-auth-clients no"
