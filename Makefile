@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate \
 	--custom-compile-command "make pins" pyproject.toml
 
-.PHONY: help install demo test lint format pins
+.PHONY: help install demo test lint format docs pins
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
@@ -29,6 +29,9 @@ lint: $(VENV)/.dev ## Check style, types and imports
 format: $(VENV)/.dev ## Fix what ruff can
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+docs: $(VENV)/.dev ## Write the manual's lists of commands, settings and routes again
+	$(BIN)/python -m docs.generate
 
 pins: | $(BIN)/pip ## Pin again after a change to pyproject.toml; ARGS=--upgrade moves every pin
 	$(PIP) uv

@@ -15,6 +15,9 @@ from api.replies import handle_errors
 from api.routes import cost, explanations, health, lists, live, monitoring, objects, page, requests, sandboxes
 from api.watching import SandboxWatch
 
+# Routes are tried in order, so those of a request come first.
+ROUTES = (requests, live, lists, objects, sandboxes, cost, explanations, monitoring, health, page)
+
 
 def create_app(context: Context) -> FastAPI:
     app = FastAPI(
@@ -30,8 +33,7 @@ def create_app(context: Context) -> FastAPI:
     app.state.keyring = Keyring(context.runtime.database)
     app.add_middleware(Guard, keyring=app.state.keyring)
     handle_errors(app)
-    # Routes are tried in order, so those of a request come first.
-    for routes in (requests, live, lists, objects, sandboxes, cost, explanations, monitoring, health, page):
+    for routes in ROUTES:
         app.include_router(routes.router)
     document_access(app)
     return app

@@ -79,7 +79,7 @@ class PageOptions(Options):
 
 
 class FilterOptions(Options):
-    """docs/api.md says what each means on each list. A blank one is not set."""
+    """docs/api.md says what each means. A blank one is not set."""
 
     namespace: _Text = Field(None, description="Only what is in this namespace, or holds a pod that is.")
     selector: str | None = Field(

@@ -1,4 +1,4 @@
-"""The SQL tables. docs/storage.md describes them for people who query them.
+"""The SQL tables. docs/sql.md describes them for people who query them.
 
 A state row held from `from_revision` up to, but not including, `until_revision`, which is null for the
 present. Its `rest` holds those fields of the record that have no column, with defaults left out.

@@ -1,4 +1,4 @@
-"""The README and the manual lead where they say."""
+"""The README and the manual lead where they say, and their generated lists are current."""
 
 import re
 from collections import Counter
@@ -8,10 +8,12 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from markdown_it import MarkdownIt
 
+from docs.generate import refreshed
 from tests.shared import ROOT
 
 README = ROOT / "README.md"
-MANUAL = sorted((ROOT / "docs").glob("*.md"))
+MANUAL = [*sorted((ROOT / "docs").glob("*.md")), ROOT / "bench/README.md"]
+PACKAGES = ("api", "bridge", "ledger", "models", "podstow", "scheduler", "tasks", "worker")
 
 
 @cache
@@ -61,3 +63,37 @@ def test_a_missing_file_or_heading_is_noticed(tmp_path):
     page = tmp_path / "page.md"
     page.write_text("# A `pod`'s node\n\n[a](#a-pods-node) [b](#gone) ![c](gone.png)\n\n```\n# gone\n```\n")
     assert broken_links(page) == [("page.md", "gone"), ("gone.png", "")]
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
+def test_the_generated_lists_are_current(page):
+    assert page.read_text() == refreshed(page.read_text()), "run `make docs`"
+
+
+@pytest.mark.parametrize(
+    ("page", "line"),
+    [
+        ("cli.md", "- `--packer cost|classic`: "),
+        ("cli.md", "- `PODSTOW_LOG_LEVEL`: "),
+        ("cli.md", "| `PODSTOW_MAX_BODY_MIB` | 4,096 | 65,536 | "),
+        ("api.md", "- `DELETE /v1/clusters/{cluster}`: "),
+    ],
+)
+def test_an_edit_to_a_generated_list_is_undone(page, line):
+    text = (ROOT / "docs" / page).read_text()
+    assert line in text
+    assert refreshed(text.replace(line, "")) == text
+
+
+def named_in_source(pattern):
+    files = (file for package in PACKAGES for file in (ROOT / package).rglob("*.py"))
+    return {name for file in files for name in re.findall(pattern, file.read_text())}
+
+
+def test_every_variable_that_the_source_names_is_described():
+    described = re.findall(r"`(PODSTOW_\w+)`(?:: \w|: `| \|)", (ROOT / "docs/cli.md").read_text())
+    assert named_in_source(r"PODSTOW_[A-Z_]+") <= set(described)
+
+
+def test_every_page_that_the_source_names_exists():
+    assert {ROOT / page for page in named_in_source(r"docs/[\w-]+\.md")} <= set(MANUAL)

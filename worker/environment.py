@@ -2,7 +2,7 @@
 
 from typing import Literal, TypeVar
 
-from pydantic import ValidationError, field_validator
+from pydantic import Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from models.errors import InputError, Problem
@@ -21,8 +21,12 @@ class LogSettings(BaseSettings):
         frozen=True,
     )
 
-    log_format: Literal["auto", "json", "text"] = "auto"
-    log_level: Literal["info", "warning", "error"] = "info"
+    log_format: Literal["auto", "json", "text"] = Field(
+        default="auto", description="`json`, `text`, or `auto` for text on a terminal and JSON elsewhere."
+    )
+    log_level: Literal["info", "warning", "error"] = Field(
+        default="info", description="`info`, `warning` or `error`."
+    )
 
     @field_validator("log_format", "log_level", mode="before")
     @classmethod

@@ -11,10 +11,20 @@ from worker.environment import LogSettings, read_environment
 
 
 class Settings(LogSettings):
-    database_url: str = Field(default="sqlite:///podstow.db", repr=False)
-    redis_url: str | None = Field(default=None, repr=False)  # None: embedded mode
-    config: Path | None = None
-    cache_mib: int = Field(default=DEFAULT_CACHE_MIB, ge=0)
+    database_url: str = Field(
+        default="sqlite:///podstow.db",
+        repr=False,
+        description="A `postgresql://` URL with libpq's parameters, or an SQLite file on a local disk.",
+    )
+    redis_url: str | None = Field(
+        default=None,
+        repr=False,
+        description="`redis://host:port/number`, or `rediss://` for TLS. Unset means embedded mode.",
+    )
+    config: Path | None = Field(default=None, description="The KubeSchedulerConfiguration file.")
+    cache_mib: int = Field(
+        default=DEFAULT_CACHE_MIB, ge=0, description="The size of each in-memory cache of clusters."
+    )
 
     @field_validator("database_url")
     @classmethod

@@ -59,7 +59,7 @@ async def list_placements(request: Request, cluster: ClusterName, options: Filte
 
 @router.get("/{cluster}/packings", response_model=Page[items.PackingItem], responses=_OF_A_CLUSTER)
 async def list_packings(request: Request, cluster: ClusterName, options: Filtered) -> Response:
-    """The groups of like nodes that were bought, by name, with the nodes that remain and their pods."""
+    """The groups of identical nodes that were bought, by name, with the nodes that remain and their pods."""
     return await _page(request, cluster, "packings", nodes.list_packings, options)
 
 

@@ -22,7 +22,7 @@ router = APIRouter(prefix="/v1/clusters", tags=["Lists"])
 async def list_objects(
     request: Request, cluster: ClusterName, options: Annotated[ObjectListOptions, Query()]
 ) -> Response:
-    """Every object as events show it, by kind and name. All pages are of the revision that they tell."""
+    """Every object as events show it, by kind and name. All pages show the same revision."""
     check_names(cluster, None)
     refuse_repeats(request)
     if options.templates:

@@ -57,7 +57,7 @@ async def waiting_groups(request: Request, cluster: ClusterName, _: Annotated[Op
 async def search_names(
     request: Request, cluster: ClusterName, options: Annotated[SearchOptions, Query()]
 ) -> Response:
-    """The nodes, sandboxes and pods whose names begin so, deleted ones too."""
+    """The nodes, sandboxes and pods whose names begin with `prefix`, deleted ones too."""
     return await _summary(request, cluster, lambda view: find_names(view, options.prefix, options.limit))
 
 

@@ -73,7 +73,9 @@ async def submit_request(
 async def get_request(
     request: Request, id: RequestId, options: Annotated[RequestWaitOptions, Query()]
 ) -> Response:
-    """`done` means that every object in it has an outcome, which may be to wait, with the reason.
+    """One request, with its result.
+
+    `done` means that every object in it has an outcome, which may be to wait, with the reason.
 
     A request that the cluster's state forbids is `failed`, says why in `error`, and has applied nothing.
     """

@@ -1,1 +1,1 @@
-"""The fault harness. docs/verify.md describes it."""
+"""The fault harness. bench/README.md describes it."""

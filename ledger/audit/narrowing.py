@@ -1,4 +1,4 @@
-"""What each filter means on each list of the state, as SQL conditions. docs/api.md has the same as a table.
+"""What each filter means on each list of the state, as SQL conditions. docs/api.md has the same in words.
 
 Nothing here is a join, whose order the planner would choose. A table that grows with history is reached
 only by its key, and any other is read once, so a condition costs at most by the size of the cluster.

@@ -13,12 +13,12 @@ _MIB = 2**20
 class Limits:
     """The defaults leave room for a raw dump of 5,000 nodes and 150,000 pods."""
 
-    size_bytes: int = 4096 * _MIB  # of all sources together
-    objects: int = 1_000_000  # applied, deleted and skipped
-    replicas: int = 1_000_000  # asked for by all workloads, pools and sandboxes together
-    depth: int = 100  # of nested maps and lists
-    alias_bytes: int = 64 * _MIB  # that YAML aliases may add to one source
-    backlog: int = 10_000  # queued requests of one cluster
+    size_bytes: int = 4096 * _MIB
+    objects: int = 1_000_000
+    replicas: int = 1_000_000
+    depth: int = 100
+    alias_bytes: int = 64 * _MIB
+    backlog: int = 10_000
 
     @property
     def too_deep(self) -> str:
@@ -27,21 +27,21 @@ class Limits:
 
 DEFAULT_LIMITS = Limits()
 
-# Each variable's field, its unit and its highest value. Deeper nesting would exhaust Python's stack.
-_VARIABLES = {
-    "PODSTOW_MAX_BODY_MIB": ("size_bytes", _MIB, 65_536),
-    "PODSTOW_MAX_OBJECTS": ("objects", 1, 10**9),
-    "PODSTOW_MAX_REPLICAS": ("replicas", 1, 10**9),
-    "PODSTOW_MAX_NESTING": ("depth", 1, 200),
-    "PODSTOW_MAX_ALIAS_MIB": ("alias_bytes", _MIB, 65_536),
-    "PODSTOW_MAX_BACKLOG": ("backlog", 1, 10**9),
+# Each variable's field, unit, highest value and what it counts. Deeper nesting would exhaust Python's stack.
+VARIABLES = {
+    "PODSTOW_MAX_BODY_MIB": ("size_bytes", _MIB, 65_536, "A request's body, or all of a command's files"),
+    "PODSTOW_MAX_OBJECTS": ("objects", 1, 10**9, "Objects that a request applies, deletes or skips"),
+    "PODSTOW_MAX_REPLICAS": ("replicas", 1, 10**9, "Replicas of a request's workloads, pools and sandboxes"),
+    "PODSTOW_MAX_NESTING": ("depth", 1, 200, "Levels of nested maps and lists"),
+    "PODSTOW_MAX_ALIAS_MIB": ("alias_bytes", _MIB, 65_536, "What YAML aliases add to one file"),
+    "PODSTOW_MAX_BACKLOG": ("backlog", 1, 10**9, "Queued requests of one cluster"),
 }
 
 
 def read_limits() -> Limits:
     """Raises InputError. Apart from the service's settings, which commands are too short-lived to import."""
     values, problems = {}, []
-    for variable, (field, unit, highest) in _VARIABLES.items():
+    for variable, (field, unit, highest, _) in VARIABLES.items():
         if not (text := os.environ.get(variable, "").strip()):
             continue
         if re.fullmatch(r"[0-9]{1,10}", text) and 1 <= int(text) <= highest:

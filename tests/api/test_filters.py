@@ -98,7 +98,7 @@ def random_history(database, cluster, rng):
 
 @dataclass
 class Oracle:
-    """The table in docs/api.md. Each object has facts, which a filter must be among."""
+    """The filters of docs/api.md. Each object has facts, which a filter must be among."""
 
     history: History
     revision: int

@@ -92,7 +92,7 @@ def test_the_sample_replies_are_ones_that_the_api_could_give(operations, command
 
 
 def test_the_manual_uses_only_options_that_the_api_has(operations):
-    manual = (ROOT / "docs/catalog.md").read_text().replace("\\\n", "")
+    manual = (ROOT / "docs/repack.md").read_text().replace("\\\n", "")
     commands = [shlex.split(line) for line in re.findall(r"^aws .*", manual, re.M)]
     assert {" ".join(words[:3]) for words in commands} == set(COMMANDS.values())
     for words in commands:

@@ -53,7 +53,7 @@ def gateway(answer):
 
 
 def test_the_manuals_example_runs_and_loads_only_the_client(url):
-    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/client.md").read_text(), re.S)[1]
+    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)[1]
     check = "\nimport sys\nassert not {'models.records', 'typer', 'pydantic', 'numpy'} & set(sys.modules)"
     done = podstow("-c", example + check, program=(sys.executable,), PODSTOW_URL=url)
     assert "agents/eval holds 2 pods" in done.stdout

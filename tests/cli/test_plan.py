@@ -41,7 +41,8 @@ def test_the_examples_show_each_kind_of_outcome():
 
 
 def test_the_manual_shows_the_real_output():
-    shown = re.search(r"\$ podstow plan examples\n(.*?)```", (ROOT / "docs/cli.md").read_text(), re.S)[1]
+    tutorial = (ROOT / "docs/tutorial.md").read_text()
+    shown = re.search(r"\$ podstow plan examples\n(.*?)```", tutorial, re.S)[1]
     assert podstow("plan", "examples", COLUMNS="100").stdout == shown
 
 

@@ -48,11 +48,9 @@ def test_each_list_comes_in_three_formats(url, examples, listing, pattern):
 
 
 def test_the_manuals_commands_run_and_the_past_stays(url, cluster):
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/cli.md").read_text(), re.S)
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)
     for line in "".join(blocks).splitlines():
-        # These have tests of their own: one never ends, and the other needs a Kubernetes cluster.
-        if "--follow" not in line and "--kubeconfig" not in line:
-            podstow(*line.split()[1:], "--cluster", cluster, PODSTOW_URL=url)
+        podstow(*line.split()[1:], "--cluster", cluster, PODSTOW_URL=url)
 
     def pods(*options):
         listed = podstow_json("audit", "placements", "--cluster", cluster, *options, PODSTOW_URL=url)

@@ -63,6 +63,6 @@ def plain(cell):
 def test_the_documented_queries_answer_their_questions_for_one_cluster(database):
     write_history(database, "other")
     write_history(database, "default")
-    queries = re.findall(r"^## ([^\n]+).*?```sql\n(.*?)```", (ROOT / "docs/sql.md").read_text(), re.S | re.M)
+    queries = re.findall(r"\n\n-- (.+)\n([^;]+);", (ROOT / "examples/queries.sql").read_text())
     answers = {title: [tuple(map(plain, row)) for row in query(database, sql)] for title, sql in queries}
     assert answers == ANSWERS

@@ -38,7 +38,7 @@ def plan(
     effort: Annotated[
         float | None,
         typer.Option(
-            metavar="0.1..20", help="How hard packer cost tries. More is slower, and may be cheaper."
+            metavar="0.1..20", help="How long the cost packer searches. More is slower, and may be cheaper."
         ),
     ] = None,
     repack: Annotated[
