@@ -9,6 +9,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from docs.generate import refreshed
+from models.manifests import Source, read_changes
 from tests.shared import ROOT
 
 README = ROOT / "README.md"
@@ -97,3 +98,12 @@ def test_every_variable_that_the_source_names_is_described():
 
 def test_every_page_that_the_source_names_exists():
     assert {ROOT / page for page in named_in_source(r"docs/[\w-]+\.md")} <= set(MANUAL)
+
+
+@pytest.mark.parametrize("page", ["input.md", "nodes.md", "sandboxes.md"])
+def test_the_manifests_that_a_page_shows_are_valid(page):
+    blocks = re.findall(r"```(yaml|csv)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+    assert blocks
+    for language, text in blocks:
+        changes = read_changes([Source(f"block.{language}", text.encode())], profiles=("default",))
+        assert changes.apply and not changes.warnings
