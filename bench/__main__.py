@@ -8,6 +8,7 @@ import pytest
 import typer
 
 from bench.audit import audit
+from bench.backlog import backlog
 from bench.faults.command import faults
 from bench.kube import kube
 from bench.packing import packing
@@ -18,6 +19,7 @@ from bench.workloads import workload
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
 app.command()(placement)
+app.command()(backlog)
 app.command()(packing)
 app.command()(sandboxes)
 app.command()(scaling)

@@ -37,6 +37,7 @@ class ProposedNode(Frozen, frozen=True):
     pods: tuple[str, ...]
     options: tuple[str, ...] = ()  # types that would do as well, cheapest first
     labels: dict[str, str] = {}  # the values chosen where the NodePool allows several
+    group: str = ""  # the nodes that share one are bought together or not at all; without one it stands alone
 
 
 class Proposal(Frozen, frozen=True):
@@ -45,10 +46,19 @@ class Proposal(Frozen, frozen=True):
     revision: int  # of the snapshot
     packer: str
     arrivals: int = 0  # the snapshot's counter: a pod that arrived later is not the one that was packed
-    nodes: tuple[ProposedNode, ...] = ()
+    nodes: tuple[ProposedNode, ...] = ()  # in order of priority
     refusals: dict[str, str] = {}  # why no node can be bought, by pod
     lower_bound: float | None = None
     configuration: str | None = None  # the digest of the packing worker's, which may not be the writer's
+    market: str = ""  # the digest of the offers and prices that it was made for
+
+    @property
+    def groups(self) -> list[list[ProposedNode]]:
+        """In order of priority. The writer takes each whole or not at all."""
+        groups: dict[str | int, list[ProposedNode]] = {}
+        for position, node in enumerate(self.nodes):
+            groups.setdefault(node.group or position, []).append(node)
+        return list(groups.values())
 
 
 class RecordedConfig(Frozen, frozen=True):

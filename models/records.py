@@ -30,7 +30,7 @@ class Purchase(Frozen, frozen=True):
     daemon_requests: Resources = {}
     daemon_ports: tuple[HostPort, ...] = ()
     labels: Labels = {}  # the values chosen where the NodePool allows several
-    deadline: datetime | None = None  # by when it must arrive, if it was bought under readiness Reported
+    deadline: datetime | None = None  # by when it must be ready, if it was bought under readiness Reported
     arrived: bool = False  # a Node has been applied for it, though that may still be starting
     # The Pools and BatchSandboxes whose pods it was bought for: the first few by name, and how many in all.
     pools: tuple[str, ...] = ()
@@ -62,6 +62,10 @@ class Decision(Frozen, frozen=True):
     removed: dict[str, int] = {}  # nodes that each filter removed
 
 
+# No offering holds a pod, or the limits allow none that does.
+Obstacle = Literal["", "offerings", "limits"]
+
+
 class Waiting(Frozen, frozen=True):
     """Why a pod has no node, as of its last attempt."""
 
@@ -70,6 +74,8 @@ class Waiting(Frozen, frozen=True):
     packing: bool = False  # the packer has yet to answer
     refusal: str = ""  # why no node can be bought
     retry: bool = False  # an extender is the cause, so it is tried again on a timer
+    obstacle: Obstacle = ""  # what the refusal rests on, if it holds even for the pod alone
+    full_pools: tuple[str, ...] = ()  # of a sandbox that says "*": the pools that lack nothing but room
 
     @property
     def message(self) -> str:

@@ -6,7 +6,8 @@ from typing import Any
 
 from models.batches import RecordedConfig
 from scheduler.framework.extenders.calls import Extender
-from scheduler.placement.profiles import BUILT_IN, Profile, missing_profile
+from scheduler.framework.profile import Profile
+from scheduler.placement.profiles import BUILT_IN, missing_profile
 
 
 @dataclass(frozen=True)

@@ -7,20 +7,21 @@ from msgspec.structs import replace
 from models.batches import Batch, Changes, Outcome, Plan, Proposal, Request
 from models.results import Result
 from scheduler.config import Config
-from scheduler.controllers import backoff
-from scheduler.controllers.nodes import timers as fleet
+from scheduler.controllers import Controller, retries
+from scheduler.controllers.backoff import Backoffs
 from scheduler.controllers.nodes.purchase import buy
-from scheduler.controllers.sandboxes import reconcile
+from scheduler.controllers.nodes.timers import Launches, Releaser
+from scheduler.controllers.placer import Placer
+from scheduler.controllers.sandboxes.reconcile import Sandboxes
+from scheduler.controllers.workloads import Workloads
 from scheduler.framework.cycle import Cycle, Forbidden, RequestState
 from scheduler.framework.extenders.calls import Calls
 from scheduler.framework.observer import NoteTaker, Observer
 from scheduler.packing.options import narrow_options
-from scheduler.placement import retries
-from scheduler.placement.placer import Placer
-from scheduler.placement.profiles import Profile
 from scheduler.requests import outcomes
 from scheduler.requests.apply import apply_request
 from scheduler.state import ClusterState, journal
+from scheduler.state.index import MARKET_KINDS
 
 # Raise it when the same state and changes would give another plan.
 ENGINE_VERSION = "1"
@@ -31,7 +32,8 @@ _SIMULATED = "simulated"
 def decide(state: ClusterState, batch: Batch, config: Config, witness: Observer | None = None) -> Plan:
     """Decide one batch. The state is left changed, for the caller to commit or roll back."""
     with Calls(config.extenders, config.recorded_replies) as calls:
-        cycle, verdicts = _run(state, batch, config, calls, witness)
+        cycle = Cycle(state, batch.now, config.profile, witness, calls=calls)
+        verdicts, wake_at = _run(cycle, batch, config)
     return Plan(
         revision=cycle.revision,
         counters=state.counters,
@@ -40,18 +42,7 @@ def decide(state: ClusterState, batch: Batch, config: Config, witness: Observer 
         specs=state.made_specs,
         outcomes=verdicts,
         pack_at=_pack_at(state),
-        wake_at=min(
-            filter(
-                None,
-                (
-                    reconcile.wake_at(state),
-                    fleet.wake_at(state),
-                    backoff.wake_at(state),
-                    state.counters.retry_at,
-                ),
-            ),
-            default=None,
-        ),
+        wake_at=wake_at,
         faults=cycle.faults + calls.faults(),
         extender_replies=calls.record,
     )
@@ -74,7 +65,8 @@ def simulate(
     calls = Calls(config.extenders, config.recorded_replies)
     try:
         while True:
-            outcome = _run(state, batch, config, calls, observer)[1].get(_SIMULATED)
+            cycle = Cycle(state, now, config.profile, observer, calls=calls)
+            outcome = _run(cycle, batch, config)[0].get(_SIMULATED)
             if outcome and outcome.error:
                 raise Forbidden(outcome.error)
             if outcome and outcome.result:
@@ -88,67 +80,66 @@ def simulate(
         calls.close()
 
 
-def _profile(state: ClusterState, config: Config) -> Profile:
-    return config.profile(state.settings.profile)
-
-
 def _proposal(state: ClusterState, config: Config) -> Proposal:
     from scheduler.packing.proposal import make_proposal  # slow to import, and most runs buy nothing
 
-    return make_proposal(state, _profile(state, config))
+    return make_proposal(state, config.profile(state.settings.profile))
 
 
-def _run(
-    state: ClusterState,
-    batch: Batch,
-    config: Config,
-    calls: Calls,
-    observer: Observer | None,
-) -> tuple[Cycle, dict[str, Outcome]]:
-    cycle = Cycle(state, batch.now, calls=calls)
+def _run(cycle: Cycle, batch: Batch, config: Config) -> tuple[dict[str, Outcome], datetime | None]:
+    """Gives the outcomes, and when to decide again even with no request."""
+    state, proposal = cycle.state, batch.proposal
     verdicts: dict[str, Outcome] = {}
-    # The proposal goes first: it was made for the cluster as it stood before these requests.
-    if batch.proposal:
-        buy(cycle, batch.proposal, _profile(state, config))
+    # A proposal goes first, since it was made for the cluster as it stood before these requests. But
+    # nothing is bought at a price, or under a limit, that one of them changes.
+    if proposal and not any(_changes_the_market(each.changes) for each in batch.requests):
+        buy(cycle, proposal)
+        proposal = None
         if batch.requests:
             # Answer those who waited for it now: on a busy cluster, each batch may overturn its refusals.
             # No timer fires yet, since one of the requests may be a renewal.
-            early = reconcile.Reconciler(cycle, timers=False)
-            verdicts |= _settle(cycle, early, len(state.journal), config, observer)
-    bought = len(state.journal)
-    reconciler = reconcile.Reconciler(cycle)
+            cycle.timers_fire = False
+            verdicts |= _settle(cycle, _controllers(cycle, Sandboxes(cycle)), len(state.journal))
+            cycle.timers_fire = True
+    start, sandboxes = len(state.journal), Sandboxes(cycle)
     for request in batch.requests:
         verdicts[request.id] = _try_request(cycle, request, config)
         # The next request must not find a sandbox holding a pod that this one took away.
-        reconciler.record_losses()
-    fleet.expire(cycle)
-    backoff.end_backoffs(cycle)
-    verdicts |= _settle(cycle, reconciler, bought, config, observer, fleet.Releaser(cycle))
-    for request_state in cycle.requests.values():
-        state.put("request.packing", request_state.record(), request_state.id)
+        sandboxes.record_losses()
+    cycle.applied = range(start, len(state.journal))
+    if proposal:
+        buy(cycle, proposal)
+    controllers = _controllers(cycle, sandboxes)
+    verdicts |= _settle(cycle, controllers, start)
+    for waiting in cycle.requests.values():
+        state.put("request.packing", waiting.record(), waiting.id)
     retries.set_timer(cycle)
-    return cycle, verdicts
+    return verdicts, min(filter(None, (each.wake_at() for each in controllers)), default=None)
 
 
-def _settle(
-    cycle: Cycle,
-    reconciler: reconcile.Reconciler,
-    since: int,
-    config: Config,
-    observer: Observer | None,
-    releaser: fleet.Releaser | None = None,
-) -> dict[str, Outcome]:
-    """Allocate and place until nothing changes, then close the requests that do not wait for the packer."""
-    state = cycle.state
-    profile = _profile(state, config)
-    placer = Placer(cycle, profile, observer)
+def _changes_the_market(changes: Changes) -> bool:
+    kinds = {each.__name__ for each in MARKET_KINDS}
+    return (
+        changes.clear
+        or any(each.kind in kinds for each in changes.delete)
+        or any(isinstance(each, MARKET_KINDS) for each in changes.apply)
+    )
+
+
+def _controllers(cycle: Cycle, sandboxes: Sandboxes) -> list[Controller]:
+    """In the order of their steps: what removes pods, what makes them, what places them, what ends nodes."""
+    return [Launches(cycle), Backoffs(cycle), Workloads(cycle), sandboxes, Placer(cycle), Releaser(cycle)]
+
+
+def _settle(cycle: Cycle, controllers: list[Controller], since: int) -> dict[str, Outcome]:
+    """Step the controllers until nothing changes, then close the requests that do not wait for the packer."""
+    state, profile = cycle.state, cycle.profile
     settled = -1
     while settled != len(state.journal):
         settled = len(state.journal)
-        reconciler.step()
-        placer.step()
-        if releaser and settled == len(state.journal):
-            releaser.step()
+        for controller in controllers:
+            if not controller.waits_for_the_others or settled == len(state.journal):
+                controller.step()
     narrow_options(state, state.journal[since:], profile)
     if not state.index.awaiting_packer:
         state.counters = replace(state.counters, pack_opened=None, pack_joined=None)
@@ -159,19 +150,19 @@ def _settle(
         if not outcomes.awaits_packer(state, request):
             if waited := state.get("OpenRequest", request.id):
                 state.remove("request.done", waited, request.id)
-            done[request.id] = Outcome("done", outcomes.result(state, request))
+            done[request.id] = Outcome("done", outcomes.result(state, request, profile))
             del cycle.requests[request.id]
     return done
 
 
 def _try_request(cycle: Cycle, request: Request, config: Config) -> Outcome:
     """Apply a request whole, or not at all."""
-    savepoint = cycle.state.savepoint()
     request_state = RequestState(request.id, cycle.revision, warnings=list(request.changes.warnings))
     try:
-        apply_request(cycle, request_state, request.changes, config)
+        with cycle.state.trial() as trial:
+            apply_request(cycle, request_state, request.changes, config)
+            trial.keep()
     except Forbidden as cause:
-        cycle.state.undo(savepoint)
         return Outcome("failed", error=str(cause))
     cycle.requests[request.id] = request_state
     return Outcome("packing")

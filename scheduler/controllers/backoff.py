@@ -5,8 +5,9 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from models.records import Backoff, BindFailure, Pod, Waiting
+from scheduler.controllers import Controller
 from scheduler.framework.cycle import Cycle, RequestState
-from scheduler.state import ClusterState
+from scheduler.state.index import earliest
 
 BIND_FAILED = "BindFailed"  # the reason in such a pod's Waiting
 _LONGEST_SECONDS = 60
@@ -23,13 +24,10 @@ def fail_bind(cycle: Cycle, request: RequestState, failure: BindFailure) -> None
     cause = f"{what}: {failure.reason}" if failure.reason else what
     waiting = replace(
         pod,
-        node=None,
-        decision=None,
-        ready=False,
         waiting=Waiting(cause, {BIND_FAILED: 1}),
         backoff=Backoff(failures, pod.node or "", failure.reason, cycle.now + pause),
     )
-    cycle.state.put("pod.bind_failed", waiting, request.id, {"cause": cause, "node": pod.node})
+    cycle.state.unassign("pod.bind_failed", [waiting], request.id, {"cause": cause, "node": pod.node})
     request.pods[pod.name] = None
 
 
@@ -40,14 +38,14 @@ def _is_about(failure: BindFailure, pod: Pod) -> bool:
     return failure.node == pod.node if failure.node else pod.node is not None or pod.maker is not None
 
 
-def end_backoffs(cycle: Cycle) -> None:
-    state, timers = cycle.state, cycle.state.index.backoffs
-    while timers and timers[0][0] <= cycle.now:
-        pod = state.all(Pod)[timers[0][1]]
-        assert pod.backoff is not None
-        due = replace(pod, waiting=None, backoff=replace(pod.backoff, until=None))
-        state.put("pod.retrying", due, pod.request)
+class Backoffs(Controller):
+    def step(self) -> None:
+        state = self._state
+        for name in self._cycle.due(state.index.backoffs):
+            pod = state.all(Pod)[name]
+            assert pod.backoff is not None
+            due = replace(pod, waiting=None, backoff=replace(pod.backoff, until=None))
+            state.put("pod.retrying", due, pod.request)
 
-
-def wake_at(state: ClusterState) -> datetime | None:
-    return state.index.backoffs[0][0] if state.index.backoffs else None
+    def wake_at(self) -> datetime | None:
+        return earliest(self._state.index.backoffs)

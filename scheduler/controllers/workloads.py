@@ -20,9 +20,10 @@ from models.records import (
     Workload,
 )
 from models.specs import PodSpec, digest
+from scheduler.controllers import Controller
 from scheduler.framework.cycle import Cycle, RequestState
 from scheduler.state import ClusterState
-from scheduler.state.journal import Entry
+from scheduler.state.journal import Entry, Reader
 
 _KINDS = (Deployment, ReplicaSet, ReplicationController, StatefulSet, Job)
 _TEMPLATE_HASH = "pod-template-hash"
@@ -85,11 +86,30 @@ def expand_workloads(
             _Scaling(cycle, request, previous, sent).end()
 
 
+class Workloads(Controller):
+    """Makes up for the pods that anything but a request removes. A request settles its own workloads."""
+
+    def __init__(self, cycle: Cycle) -> None:
+        super().__init__(cycle)
+        self._reader = Reader(cycle.state.journal, skipping=cycle.applied)
+
+    def step(self) -> None:
+        state = self._state
+        gone = (before for event, before in self._reader.unread() if event.record is None)
+        specs = map(state.specs.__getitem__, {pod.spec for pod in gone if type(pod) is Pod})
+        for key in sorted({_keeper(spec, state) for spec in specs if spec.controller}):
+            if isinstance(workload := state.get(*key), _KINDS):
+                _Scaling(self._cycle, None, workload, set()).settle(None, report=False)
+
+
 class _Scaling:
-    def __init__(self, cycle: Cycle, request: RequestState, workload: Workload, sent: set[str]) -> None:
+    def __init__(
+        self, cycle: Cycle, request: RequestState | None, workload: Workload, sent: set[str]
+    ) -> None:
         self._cycle = cycle
         self._state = cycle.state
-        self._request = request
+        self._request = request or RequestState("", cycle.revision)
+        self._request_id = request.id if request else None
         self._workload = workload
         self._sent = sent  # pods that the request itself applies: those are facts, whatever the workload says
         self._maker = f"{workload.kind}/{workload.name}"
@@ -104,7 +124,7 @@ class _Scaling:
         for pod in self._pods():
             self._remove(pod, f"{self._maker} is deleted")
         for replica_set in self._replica_sets():
-            state.remove("replicaset.deleted", replica_set, self._request.id)
+            state.remove("replicaset.deleted", replica_set, self._request_id)
         if above := _above(self._workload, state):
             deployment = state.all(Deployment)[above[1]]
             _Scaling(self._cycle, self._request, deployment, self._sent).settle(None, report=False)
@@ -181,8 +201,8 @@ class _Scaling:
         shared = None if isinstance(workload, StatefulSet) or not count else state.add_spec(spec)
         for name, arrival in zip(names, state.take("arrivals", count), strict=True):
             key = shared or state.add_spec(self._with_identity(spec, name.partition("/")[2]))
-            pod = Pod(name, key, arrival=arrival, request=self._request.id, maker=self._maker)
-            state.put("pod.created", pod, self._request.id)
+            pod = Pod(name, key, arrival=arrival, request=self._request_id, maker=self._maker)
+            state.put("pod.created", pod, self._request_id)
             self._request.pods[name] = None
 
     def _with_identity(self, spec: PodSpec, name: str) -> PodSpec:
@@ -195,7 +215,7 @@ class _Scaling:
 
     def _remove(self, pod: Pod, cause: str) -> None:
         if pod.name not in self._sent:
-            self._state.remove("pod.deleted", pod, self._request.id, {"cause": cause})
+            self._state.remove("pod.deleted", pod, self._request_id, {"cause": cause})
 
     def _replica_sets(self) -> list[ReplicaSet]:
         names = self._state.index.replica_sets.of((self._namespace, self._controller))

@@ -25,6 +25,6 @@ def pool_verdicts(scores: Mapping[str, float], rejected: Mapping[str, dict[str, 
 def rejudge_pools(state: ClusterState, sandbox: BatchSandbox) -> list[PoolVerdict]:
     """For a sandbox that was just told that no pool is eligible. Raises Differs."""
     choice = choose_pool(sandbox, pool_candidates(state, sandbox), state.settings.pool_profile)
-    if choice.scores or choice.refusal() != sandbox.waiting:
+    if choice.scores or not sandbox.waiting or choice.refusal().verdict != sandbox.waiting.verdict:
         raise Differs("the pools would give other reasons")
     return pool_verdicts({}, choice.rejected)

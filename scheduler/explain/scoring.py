@@ -15,9 +15,9 @@ from models.results import Explanation
 from scheduler import engine
 from scheduler.config import Config
 from scheduler.explain import Differs
+from scheduler.framework import group_score
 from scheduler.framework.extenders.rounds import ExtenderRound
 from scheduler.framework.runtime import Framework
-from scheduler.placement.scores import groups
 from scheduler.state import ClusterState
 from scheduler.state.classes import PodClass
 from scheduler.state.table import Floats
@@ -72,7 +72,7 @@ class _Passed(Exception):
 
 
 class _Lookout:
-    """A observer with eyes for one placement: the last of those recorded."""
+    """An observer with eyes for one placement: the last of those recorded."""
 
     def __init__(self, state: ClusterState, recorded: Sequence[_Placing], config: Config) -> None:
         self._state = state
@@ -116,7 +116,7 @@ class _Lookout:
 
         def rank(node: str) -> tuple[int, int, bool, str]:
             # A profile that rotates its ties may have chosen any of the best.
-            return -scores[node].get(groups.NAME, 0), -scores[node]["total"], node != self._winner, node
+            return -scores[node].get(group_score.NAME, 0), -scores[node]["total"], node != self._winner, node
 
         ranking: list[Contender] = [
             {"node": node, "total": scores[node].pop("total"), "scores": scores[node]}

@@ -6,12 +6,12 @@ from models.explanations import Lack, Nearest
 from models.records import Pod, Waiting
 from scheduler.config import Config
 from scheduler.controllers.backoff import BIND_FAILED
+from scheduler.controllers.placer import GATED
 from scheduler.explain import Differs
 from scheduler.framework.context import PlacementContext
 from scheduler.framework.filter_runner import FilterRunner
 from scheduler.packing.refusals import refusal
 from scheduler.placement.filters import resources
-from scheduler.placement.placer import GATED
 from scheduler.state import ClusterState
 from scheduler.state.load import NO_LOAD
 from scheduler.state.table import ALL

@@ -1,6 +1,6 @@
 """What a rule may look at."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from functools import lru_cache
 from typing import Any
 
@@ -23,9 +23,10 @@ _MOST_TALLIES = 256
 class Tally:
     """How many pods of some classes each node holds. It catches up with the moves when it is read."""
 
-    def __init__(self, nodes: NodeTable, classes: Classes) -> None:
+    def __init__(self, nodes: NodeTable, classes: Classes, placed: Set[PodClass]) -> None:
         self._nodes = nodes
         self._classes = classes
+        self._placed = placed
         self._counts: Ints | None = None
         self._seen = 0
 
@@ -34,7 +35,7 @@ class Tally:
         if self._counts is None:
             self._counts = np.zeros(self._nodes.size, np.int64)
             rows = self._nodes.rows
-            for pod_class in self._classes:
+            for pod_class in self._classes & self._placed:
                 for node, count in pod_class.nodes.items():
                     if node in rows:
                         self._counts[rows[node]] += count
@@ -47,9 +48,9 @@ class Tally:
 
     def in_domain(self, key: str) -> Ints:
         """For each node, the count in its whole domain; 0 for a node without the label."""
-        domains = self._nodes.domains(key)
-        if len(domains.numbers) == self._nodes.size:
+        if self._nodes.tells_apart(key):
             return self.counts()
+        domains = self._nodes.domains(key)
         totals = domains.totals(self.counts())
         totals[0] = 0
         return totals[domains.codes]
@@ -65,10 +66,12 @@ class PlacementContext:
         self.batch: Mapping[PodClass, int] = {}  # how many pods of each class are about to have their turn
         self.notes: dict[str, Any] = {}  # for a rule to keep, under its own name, what it works out once
         self._selected: dict[tuple[Term, bool], Classes] = {}
+        # One set for all the classes that ask, or a group of distinct pods would take its square in time.
+        self._shared: dict[object, Classes] = {}
 
         @lru_cache(_MOST_TALLIES)
         def tally(classes: Classes) -> Tally:
-            return Tally(table, classes)
+            return Tally(table, classes, state.index.placed)
 
         self.tally = tally
 
@@ -77,11 +80,8 @@ class PlacementContext:
 
     def selected(self, term: Term, *, terminating: bool = True) -> Classes:
         if (term, terminating) not in self._selected:
-            self._selected[term, terminating] = frozenset(
-                pod
-                for pod in self._candidates(term)
-                if self.selects(term, pod) and (terminating or not pod.spec.terminating)
-            )
+            found = self._find(term)
+            self._selected[term, terminating] = found if terminating else found - self.state.index.terminating
         return self._selected[term, terminating]
 
     def siblings(self, pod: PodClass, selector: Selector | None) -> Classes:
@@ -89,15 +89,17 @@ class PlacementContext:
         return self.selected(Term("", selector or None, (pod.spec.namespace,)), terminating=False)
 
     def members(self, group: str) -> Classes:
-        return frozenset(self.state.index.by_group.of(group))
+        return self.shared(("group", group), lambda: frozenset(self.state.index.by_group.of(group)))
+
+    def shared(self, key: object, find: Callable[[], Classes]) -> Classes:
+        if key not in self._shared:
+            self._shared[key] = find()
+        return self._shared[key]
 
     def terms_about(self, pod: PodClass, index: TermIndex) -> Iterator[tuple[Term, int, Classes]]:
         """The terms that select this pod, with their weights and the classes that state them."""
         for term, weight in index.selectors.candidates(pod.spec.labels) if index.selectors else ():
-            # A class outlives its last pod until the next commit, and must make no difference meanwhile.
-            if self.selects(term, pod) and (
-                owners := frozenset(each for each in index.owners[term, weight] if each.pods)
-            ):
+            if self.selects(term, pod) and (owners := self._owners(index, term, weight)):
                 yield term, weight, owners
 
     def services(self, pod: PodClass) -> list[Selector]:
@@ -109,6 +111,12 @@ class PlacementContext:
         selectors = (services[name].selector for name in names if name.startswith(prefix))
         return [selector for selector in selectors if selector and matches(selector, pod.spec.labels)]
 
+    def _owners(self, index: TermIndex, term: Term, weight: int) -> Classes:
+        # A class outlives its last pod until the next commit, and must make no difference meanwhile.
+        return self.shared(
+            (index, term, weight), lambda: frozenset(index.owners[term, weight] - self.state.index.hollow)
+        )
+
     def _covers(self, term: Term, namespace: str) -> bool:
         if namespace in term.namespaces or term.namespace_selector is None:
             return namespace in term.namespaces
@@ -117,17 +125,22 @@ class PlacementContext:
             term.namespace_selector, (record.labels if record else {}) | {_NAMESPACE_NAME: namespace}
         )
 
-    def _candidates(self, term: Term) -> list[PodClass]:
+    def _find(self, term: Term) -> Classes:
+        """Listed labels and namespaces are looked up. Only other requirements are tried on each class."""
         if term.selector is None:
-            return []
+            return frozenset()
         index = self.state.index
         choices = [
             [index.by_label.of((each.key, value)) for value in each.values]
             for each in term.selector
             if each.operator == "In"
         ]
+        is_exact = len(choices) == len(term.selector) and term.namespace_selector is None
         if term.namespace_selector is None:
             choices.append([index.by_namespace.of(namespace) for namespace in term.namespaces])
-        if not choices:
-            return list(index.classes.values())
-        return [pod for found in min(choices, key=lambda sets: sum(map(len, sets))) for pod in found]
+        choices.sort(key=lambda sets: sum(map(len, sets)))
+        found = Classes().union(*choices[0]) if choices else frozenset(index.classes.values())
+        for sets in choices[1:]:
+            if len(sets) != 1 or not found <= sets[0]:
+                found = Classes().union(*(found & each for each in sets))
+        return found if is_exact else frozenset(pod for pod in found if self.selects(term, pod))

@@ -1,13 +1,16 @@
 """What the steps of one batch share."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from hashlib import blake2b
 
 from models.records import OpenRequest
 from scheduler.framework.extenders.calls import Calls
+from scheduler.framework.observer import Observer
+from scheduler.framework.profile import Profile
 from scheduler.state import ClusterState
+from scheduler.state.index import Timers
 
 # As in Kubernetes: no vowels, so that no word is spelled by chance.
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
@@ -47,11 +50,25 @@ class RequestState:
 class Cycle:
     state: ClusterState
     now: datetime
+    profile_named: Callable[[str], Profile]
+    observer: Observer | None = None
+    timers_fire: bool = True
+    applied: range = range(0)  # the entries of the journal that the batch's requests made
     # The batch's own requests and those of the earlier, open ones that it has had to reopen.
     requests: dict[str, RequestState] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
     calls: Calls = field(default_factory=Calls)
     wants_retry: bool = False  # some pod has been left waiting on an extender
+
+    @property
+    def profile(self) -> Profile:
+        """The cluster's, as its settings stand now."""
+        return self.profile_named(self.state.settings.profile)
+
+    def due(self, timers: Timers) -> Iterator[str]:
+        """The names whose time has come. The caller ends each timer before it asks for the next."""
+        while self.timers_fire and timers and timers[0][0] <= self.now:
+            yield timers[0][1]
 
     @property
     def revision(self) -> int:

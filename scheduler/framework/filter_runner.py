@@ -7,7 +7,6 @@ import numpy as np
 from models.records import Waiting
 from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import Check, Filter, Peers, Reach, Veto
-from scheduler.placement.filters import resources
 from scheduler.state.classes import PodClass
 from scheduler.state.table import ALL, Mask, NodeTable, Numbers, Rows
 
@@ -125,12 +124,11 @@ class FilterRunner:
     def rejections(self) -> Iterator[tuple[str, Mask]]:
         """Each reason with the nodes that give it."""
         unjudged = self._nodes.everywhere
-        for name, checks in self.stages:
+        for _, checks in self.stages:
             reaching = unjudged
             for check in checks:
                 passing = check.passes(ALL)
-                # A node reports every resource that it is short of, but otherwise only its first failure.
-                failing = (reaching if name == resources.NAME else unjudged) & ~passing
+                failing = (reaching if check.always_reported else unjudged) & ~passing
                 if failing.any():
                     yield check.reason, failing
                     unjudged = unjudged & passing

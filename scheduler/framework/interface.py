@@ -1,6 +1,6 @@
 """What a filter and a scorer are. Each is asked once per class, and answers for all nodes at once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
 from typing import NamedTuple, Protocol
 
@@ -8,12 +8,13 @@ import numpy as np
 from msgspec import Struct
 
 from scheduler.framework.context import Classes, PlacementContext
+from scheduler.framework.refusal import Refusal
 from scheduler.state.classes import PodClass
 from scheduler.state.table import ALL, Ints, Mask, Numbers, Rows
 
 
 class Reach(Enum):
-    """What the driver must work out again after a pod lands."""
+    """What the framework must work out again after a pod lands."""
 
     NONE = "the answer depends on the node records alone"
     NODE = "only the answer for the node that took the pod can change"
@@ -34,6 +35,7 @@ class Check(Struct, frozen=True):
     passes: Callable[[Rows], Numbers]  # true where a node passes; asked about all rows unless Reach.NODE
     reach: Reach = Reach.NONE
     peers: Peers | None = None
+    always_reported: bool = False  # even by a node that fails an earlier check of the same filter
 
     def allows(self, row: int) -> bool:
         """Whether one node passes."""
@@ -50,6 +52,9 @@ class Filter(Protocol):
 
     def checks(self, pod: PodClass, context: PlacementContext) -> Sequence[Check]:
         """No checks means that every node passes. A node is refused for the first check that it fails."""
+
+    def refusals(self, pod: PodClass) -> Iterable[Refusal]:
+        """One for each reason that it could give the pod, in any cluster."""
 
 
 class PerNode(Struct, frozen=True):

@@ -9,6 +9,7 @@ import numpy as np
 from scheduler.framework.context import PlacementContext
 from scheduler.framework.cycle import Forbidden
 from scheduler.framework.interface import Check, PerNode, Reach, Relative, Score, Scorer, fixed
+from scheduler.framework.refusal import ANY_NODE, ANY_POD_LEFT, Refusal
 from scheduler.state.classes import PodClass
 from scheduler.state.table import Ints, Mask, NodeTable
 
@@ -75,9 +76,15 @@ def _points(column: Any) -> Ints:
 
 
 class PluginFilter(_Adapter):
+    @property
+    def _reason(self) -> str:
+        return str(getattr(self.plugin, "reason", f"node(s) didn't satisfy plugin(s) [{self.name}]"))
+
+    def refusals(self, pod: PodClass) -> list[Refusal]:
+        return [Refusal(self.name, self._reason, pod.digest, (ANY_POD_LEFT, ANY_NODE))]
+
     def checks(self, pod: PodClass, context: PlacementContext) -> list[Check]:
         nodes = Nodes(context.nodes)
-        reason = str(getattr(self.plugin, "reason", f"node(s) didn't satisfy plugin(s) [{self.name}]"))
 
         def passing() -> Mask:
             mask: Mask | None = self._ask("filter", pod, nodes, _verdicts)
@@ -85,8 +92,8 @@ class PluginFilter(_Adapter):
 
         first = passing()
         if not nodes._read_load:
-            return fixed(reason, first)
-        return [Check(reason, lambda rows: passing()[rows], Reach.CLUSTER)]
+            return fixed(self._reason, first)
+        return [Check(self._reason, lambda rows: passing()[rows], Reach.CLUSTER)]
 
 
 class PluginScorer(_Adapter):

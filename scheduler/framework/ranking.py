@@ -3,11 +3,11 @@
 import numpy as np
 
 from models.records import Decision
+from scheduler.framework import group_score
 from scheduler.framework.context import PlacementContext
 from scheduler.framework.filter_runner import Changed
 from scheduler.framework.interface import PerNode, Relative, Score
-from scheduler.placement.profiles import Profile
-from scheduler.placement.scores import groups
+from scheduler.framework.profile import Profile
 from scheduler.state.classes import PodClass
 from scheduler.state.table import ALL, Floats, Mask, Numbers
 
@@ -36,7 +36,7 @@ class Ranking:
                 self._relative.append((score, weight))
             else:
                 self._constant += weight * score
-        self._group_score = groups.group_score(pod, context)
+        self._group_score = group_score.group_score(pod, context)
         if self._group_score:
             self._per_node.append((self._group_score, _GROUP_STEP))
         self._changed = Changed(context.nodes)
@@ -88,7 +88,7 @@ class Ranking:
             else:
                 columns[name] = [score] * len(rows)
         if self._group_score:
-            columns[groups.NAME] = self._group_score.of(ALL)[rows].astype(int).tolist()
+            columns[group_score.NAME] = self._group_score.of(ALL)[rows].astype(int).tolist()
         return {
             self._nodes.names[row]: dict(zip(columns, values, strict=True))
             for row, *values in zip(rows.tolist(), *columns.values(), strict=True)

@@ -8,9 +8,8 @@ from models.results import Explanation
 from scheduler.framework.context import PlacementContext
 from scheduler.framework.extenders.rounds import ExtenderRound
 from scheduler.framework.filter_runner import FilterRunner
+from scheduler.framework.profile import Profile
 from scheduler.framework.ranking import Ranking
-from scheduler.placement.filters.volumes import one_pod_claims
-from scheduler.placement.profiles import Profile
 from scheduler.state.classes import PodClass
 from scheduler.state.table import Floats
 
@@ -37,11 +36,7 @@ class Framework:
 
     def depends_on_others(self, pod: PodClass) -> bool:
         """Whether a rule of the pod's, or one that its profile gives it, counts other pods."""
-        return (
-            pod.depends_on_others
-            or self.profile.of(pod).spreads_by_default
-            or bool(pod.spec.claims and one_pod_claims(pod.spec, self.context.state))
-        )
+        return pod.depends_on_others or self.profile.of(pod).spreads_by_default
 
     def counts_any(self, pod: PodClass, others: set[PodClass]) -> bool:
         """Whether a filter's verdict on this class depends on where the pods of those classes are."""

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 import numpy as np
-from msgspec.structs import replace
 
 from models.labels import HOSTNAME
 from scheduler.framework.context import PlacementContext
@@ -37,16 +36,13 @@ def assign_domains(units: list[Unit], fitting: Fitting, rank: Ranker | None = No
     counted = set().union(*{each.classes for peers in rules.values() for each in peers})
     involved = rules.keys() | (classes & counted)
     keys = sorted({each.key for peers in rules.values() for each in peers})
-    savepoint = fitting.state.savepoint()
-    try:
+    with fitting.state.trial():
         domains = _DomainChooser(fitting, keys, involved)
         settling = [unit for unit in units if not involved.isdisjoint(unit.mix)]
         stuck = domains.settle_all(settling)
         if rank and len(domains.masks) > 1:
             domains.improve([unit for unit in units if unit not in stuck], rank)
         return list(stuck.items())
-    finally:
-        fitting.state.undo(savepoint)
 
 
 def _numbered(columns: list[Ints]) -> Ints:
@@ -92,14 +88,13 @@ class _DomainChooser:
             for unit in units
             for lead in (next(iter(unit.mix)),)
         )
-        savepoint = state.savepoint()
-        stuck = serve(
-            lines,
-            lambda _, unit: self._settle(unit, given[unit] if given else None),
-            self.framework.counts_any,
-            self.framework.depends_on_others,
-        )
-        state.undo(savepoint)
+        with state.trial():
+            stuck = serve(
+                lines,
+                lambda _, unit: self._settle(unit, given[unit] if given else None),
+                self.framework.counts_any,
+                self.framework.depends_on_others,
+            )
         return {unit: self._reasons[line.entries[0][1]] for line in stuck for _, unit in line.entries}
 
     def improve(self, units: list[Unit], rank: Ranker) -> None:
@@ -126,16 +121,16 @@ class _DomainChooser:
         for node, domain in self._choices_for(unit):
             if only is not None and domain is not only:
                 continue
-            savepoint = state.savepoint()
-            for pod in unit.pods:
-                if reason := self._objection(state.index.classes[pod.spec], node):
-                    self._reasons.setdefault(unit, reason)
-                    state.undo(savepoint)
-                    break
-                state.put("pod.placed", replace(pod, node=node, waiting=None))
-            else:
-                unit.domain = domain
-                return True
+            with state.trial() as trial:
+                for pod in unit.pods:
+                    if reason := self._objection(state.index.classes[pod.spec], node):
+                        self._reasons.setdefault(unit, reason)
+                        break
+                    state.assign("pod.placed", [(pod, node, None)])
+                else:
+                    trial.keep()
+                    unit.domain = domain
+                    return True
         return False
 
     def _objection(self, pod: PodClass, node: str) -> str | None:

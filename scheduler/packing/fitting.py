@@ -9,10 +9,10 @@ from models.specs import MAX_AMOUNT, Resources
 from scheduler.framework.context import PlacementContext
 from scheduler.framework.filter_runner import FilterRunner
 from scheduler.framework.interface import Peers
+from scheduler.framework.profile import Profile
 from scheduler.packing.limits import PurchaseLimits
 from scheduler.packing.market import Market
 from scheduler.placement.filters import resources
-from scheduler.placement.profiles import Profile
 from scheduler.state import ClusterState
 from scheduler.state.classes import PodClass
 from scheduler.state.table import ALL, Mask

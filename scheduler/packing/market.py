@@ -1,6 +1,7 @@
 """Everything that can be bought, as a table of empty nodes that the placement filters can judge."""
 
 from datetime import datetime
+from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 from models.batches import ProposedNode
 from models.labels import HOSTNAME
 from models.records import DaemonSet, InstanceType, Node, NodePool, Purchase, SetAside
-from models.specs import PodSpec, Requirement, Resources, Toleration
+from models.specs import PodSpec, Requirement, Resources, Toleration, digest
 from scheduler.packing.offers import Asked, Offer, cut_short, offers, own_keys
 from scheduler.placement.filters.node_affinity import wanted
 from scheduler.placement.filters.taints import tolerated
@@ -18,6 +19,7 @@ from scheduler.state.classes import PodClass
 from scheduler.state.load import add_pods
 from scheduler.state.table import Mask, NodeTable
 
+_PRICED_BY = (InstanceType, DaemonSet, SetAside)
 _IMPLIED_POOL = NodePool("default")
 # What the DaemonSet controller adds to its pods, besides what every pod gets.
 _DAEMON_TOLERATIONS = tuple(
@@ -97,6 +99,7 @@ class Market:
         self.min_values = [
             (pool, key, least) for pool in self.pools for key, least in sorted(pool.min_values.items())
         ]
+        self._terms = [state.settings.node_fee, self.pools, *(dict(state.all(kind)) for kind in _PRICED_BY)]
         self._rows = {(offer.type.name, offer.setting): row for row, offer in enumerate(self.offers)}
 
     @staticmethod
@@ -111,6 +114,11 @@ class Market:
         if "market" not in cache or cache["market"].asked != asked:
             cache["market"] = Market(state, asked)
         return cast(Market, cache["market"])
+
+    @cached_property
+    def digest(self) -> str:
+        """It changes with whatever could make another plan the cheapest."""
+        return digest(self._terms)
 
     def crowds_out(self, pod: PodClass) -> bool:
         """Whether the pod may lack an offer only because others took all the values of a label."""

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from models.batches import ProposedNode
 from models.labels import CAPACITY_TYPE, ZONE
 from models.records import Node, Packing, Pod
+from scheduler.framework.profile import Profile
 from scheduler.packing.fitting import Fitting, Mix
 from scheduler.packing.limits import PurchaseLimits
 from scheduler.packing.market import Market
-from scheduler.placement.profiles import Profile
 from scheduler.state import ClusterState
 from scheduler.state.classes import PodClass
 from scheduler.state.journal import Entry

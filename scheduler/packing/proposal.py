@@ -10,6 +10,8 @@ from msgspec.structs import replace
 from models.batches import Proposal
 from models.records import NodePool, Pod
 from models.specs import digest
+from scheduler.framework.priority import priority
+from scheduler.framework.profile import Profile
 from scheduler.packing.classic import pack_classic
 from scheduler.packing.cost.domain_search import cheapest_domain_choices
 from scheduler.packing.cost.packer import lower_bound, pack_cheapest, safely_below
@@ -23,7 +25,6 @@ from scheduler.packing.problem import Bin, Problem, make_problem
 from scheduler.packing.refusals import limited, why_not_alone
 from scheduler.packing.units import Unit, form_units
 from scheduler.packing.variety import split_for_variety
-from scheduler.placement.profiles import Profile
 from scheduler.state import ClusterState
 from scheduler.state.classes import PodClass
 
@@ -42,13 +43,12 @@ def make_proposal(state: ClusterState, profile: Profile) -> Proposal:
     if not (strict := {key: spec for key, spec in strict.items() if spec != state.specs[key]}):
         return proposal
     # If the pods can have all that they prefer for the same price, they do.
-    savepoint = state.savepoint()
-    for pod in pods:
-        if pod.spec in strict:
-            state.specs.setdefault(key := digest(strict[pod.spec]), strict[pod.spec])
-            state.put("pod.updated", replace(pod, spec=key))
-    kinder, kinder_cost = _solve(state, profile, prove=False)
-    state.undo(savepoint)
+    with state.trial():
+        for pod in pods:
+            if pod.spec in strict:
+                state.specs.setdefault(key := digest(strict[pod.spec]), strict[pod.spec])
+                state.put("pod.updated", replace(pod, spec=key))
+        kinder, kinder_cost = _solve(state, profile, prove=False)
     as_good = kinder.refusals.keys() == proposal.refusals.keys() and kinder_cost <= cost
     if as_good and _weights(state, kinder) == _weights(state, proposal):
         return replace(proposal, nodes=kinder.nodes)
@@ -63,7 +63,9 @@ def _weights(state: ClusterState, proposal: Proposal) -> dict[str, int]:
 def _solve(state: ClusterState, profile: Profile, *, prove: bool) -> tuple[Proposal, float]:
     settings, fitting = state.settings, Fitting(state, profile)
     refusals: dict[str, str] = {}
-    nothing = Proposal(state.revision, settings.packer, state.counters.arrivals, (), refusals)
+    nothing = Proposal(
+        state.revision, settings.packer, state.counters.arrivals, (), refusals, market=fitting.market.digest
+    )
     pods = _hopeful(fitting, refusals)
     left_out: list[Unit] = []
     for _ in range(_MOST_TRIES):
@@ -91,9 +93,14 @@ def _solve(state: ClusterState, profile: Profile, *, prove: bool) -> tuple[Propo
             bound = lower_bound(make_problem(loose, fitting), Known(cost, len(layout)), settings.pack_effort)
         bound = bound and safely_below(bound, cost)
     options = fallbacks(problem, [node for node, _ in layout], limits)
+    rank = cache(lambda name: -priority(state.specs[name], state))
+    by_priority = sorted(
+        zip(layout, options, strict=True),
+        key=lambda each: min(rank(pod.digest) for unit in each[0][1] for pod in unit.mix),
+    )
     nodes = tuple(
         fitting.market.describe(node.offer, tuple(pod.name for unit in placed for pod in unit.pods), types)
-        for (node, placed), types in zip(layout, options, strict=True)
+        for (node, placed), types in by_priority
     )
     if nodes:
         for name in _worth_another_round(left_out, refusals, fitting, limits):

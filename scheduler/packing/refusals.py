@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from models.records import InstanceType, NodePool, SetAside
+from models.records import InstanceType, NodePool, Obstacle, SetAside
 from scheduler.packing.fitting import Fitting
 from scheduler.packing.limits import PurchaseLimits
 from scheduler.packing.offers import candidates, pool_rules
@@ -20,12 +20,19 @@ def refusal(cause: str) -> str:
     return f"No node can be bought: {cause}."
 
 
-def why_not_alone(pod: PodClass, fitting: Fitting) -> str | None:
-    """Why no node can be bought as things stand, even for this pod alone, if that is so."""
+def obstacle(pod: PodClass, fitting: Fitting) -> Obstacle:
+    """What keeps a node from being bought as things stand, even for this pod alone, if anything does."""
     holders = fitting.holding({pod: 1})
     if not holders.any():
-        return _why_hopeless(pod, fitting)
-    return None if (holders & fitting.affordable).any() else limited(fitting.limits, holders)
+        return "offerings"
+    return "" if (holders & fitting.affordable).any() else "limits"
+
+
+def why_not_alone(pod: PodClass, fitting: Fitting) -> str | None:
+    """The obstacle in words."""
+    if (found := obstacle(pod, fitting)) == "limits":
+        return limited(fitting.limits, fitting.holding({pod: 1}))
+    return _why_hopeless(pod, fitting) if found else None
 
 
 def limited(limits: PurchaseLimits, holders: Mask, *causes: str) -> str:

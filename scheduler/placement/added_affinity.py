@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from models.specs import NodeTerm
 from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import Check, Score, fixed
+from scheduler.framework.refusal import Refusal
 from scheduler.placement.filters.node_affinity import meeting_any
 from scheduler.placement.scores.node_affinity import NodeAffinity
 from scheduler.state.classes import PodClass
@@ -21,6 +22,9 @@ class Required:
 
     def checks(self, pod: PodClass, context: PlacementContext) -> list[Check]:
         return context.nodes.cached(self, lambda: fixed(_REASON, meeting_any(self.terms, context.nodes)))
+
+    def refusals(self, pod: PodClass) -> list[Refusal]:
+        return [Refusal(self.name, _REASON)]
 
 
 @dataclass(frozen=True)

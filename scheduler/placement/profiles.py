@@ -1,10 +1,11 @@
-"""A profile is a choice of filters and weighted scorers."""
+"""The built-in profiles."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from scheduler.framework.context import PlacementContext
-from scheduler.framework.interface import Check, Filter, Scorer, Veto
+from scheduler.framework.interface import Check, Filter, Veto
+from scheduler.framework.profile import Profile
+from scheduler.framework.refusal import Refusal
 from scheduler.placement.filters.groups import PlacementGroups
 from scheduler.placement.filters.node_affinity import NodeAffinity, PinnedNodes
 from scheduler.placement.filters.pod_affinity import InterPodAffinity
@@ -37,24 +38,6 @@ FILTERS: tuple[Filter, ...] = (
 )
 
 
-@dataclass(frozen=True)
-class Profile:
-    scorers: tuple[tuple[Scorer, int], ...]  # with their weights
-    filters: tuple[Filter, ...] = FILTERS
-    rotates_ties: bool = False  # otherwise the smallest name wins
-    # Reorders the classes of one priority. Without it, pods go by arrival.
-    order: Callable[[PodClass, PlacementContext], tuple[float, ...]] | None = None
-    spreads_by_default: bool = False  # a pod with no spread constraints may get hard ones
-    by_scheduler_name: Mapping[str, "Profile"] = field(default_factory=dict)  # these take this one's place
-
-    def of(self, pod: PodClass) -> "Profile":
-        """The profile that places this pod."""
-        return self.by_scheduler_name.get(pod.spec.scheduler_name, self)
-
-    def family(self) -> tuple["Profile", ...]:
-        return self, *self.by_scheduler_name.values()
-
-
 DEFAULT = Profile(
     (
         (taints.TaintToleration(), 3),
@@ -64,7 +47,8 @@ DEFAULT = Profile(
         (resources.NodeResourcesFit(), 1),
         (resources.NodeResourcesBalancedAllocation(), 1),
         (images.ImageLocality(), 1),
-    )
+    ),
+    FILTERS,
 )
 
 CLASSIC = Profile(
@@ -74,6 +58,7 @@ CLASSIC = Profile(
         (SelectorSpread(), 1),
         (classic_nodes.NodeAffinity(), 1),
     ),
+    FILTERS,
     rotates_ties=True,
 )
 
@@ -86,6 +71,7 @@ BINPACK = Profile(
         (pod_affinity.InterPodAffinity(), 20),
         (binpack.BinPack(), 1),
     ),
+    FILTERS,
     order=binpack.hardest_first,
 )
 
@@ -99,6 +85,9 @@ class _Missing:
 
     def checks(self, pod: PodClass, context: PlacementContext) -> list[Check]:
         raise Veto(f"the workers' configuration has no profile named {self.profile!r}")
+
+    def refusals(self, pod: PodClass) -> list[Refusal]:
+        return []
 
 
 def missing_profile(name: str) -> Profile:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from operator import attrgetter
 
 from scheduler.framework.context import PlacementContext
+from scheduler.framework.profile import Profile
 from scheduler.placement.filters.groups import PlacementGroups
 from scheduler.placement.filters.node_affinity import NodeAffinity, PinnedNodes
 from scheduler.placement.filters.pod_affinity import InterPodAffinity
@@ -13,7 +14,6 @@ from scheduler.placement.filters.spread import PodTopologySpread
 from scheduler.placement.filters.taints import TaintToleration
 from scheduler.placement.filters.unschedulable import NodeUnschedulable
 from scheduler.placement.filters.volumes import VolumeBinding, VolumeRestrictions, VolumeZone
-from scheduler.placement.profiles import Profile
 from scheduler.placement.scores import node_affinity, pod_affinity, spread
 
 
@@ -24,8 +24,8 @@ def _stated(context: PlacementContext, *fields: str) -> bool:
 # Each must be true whenever the rule could give a check or a score. A rule that is not here is always asked.
 _MAY_HAVE_A_SAY: dict[type, Callable[[PlacementContext], object]] = {
     PinnedNodes: lambda context: _stated(context, "node_terms"),
-    NodeUnschedulable: lambda context: context.nodes.any_cordoned,
-    TaintToleration: lambda context: context.nodes.any_taints,
+    NodeUnschedulable: lambda context: context.nodes.cordoned,
+    TaintToleration: lambda context: context.nodes.tainted,
     # An empty list of terms is a rule too: it matches no node.
     NodeAffinity: lambda context: any(
         pod.spec.node_selector or pod.spec.node_terms is not None for pod in context.batch

@@ -1,108 +1,93 @@
-"""Which pending pods a run of changes could help. The others are left alone."""
+"""Which waiting pods a run of changes could help. It knows no rule: the refusals say what to look at."""
 
 from collections.abc import Iterable
 
-from models.records import (
-    Cluster,
-    Namespace,
-    Node,
-    PersistentVolume,
-    PersistentVolumeClaim,
-    Pod,
-    PriorityClass,
-)
+import numpy as np
+
+from scheduler.framework.interface import Veto
+from scheduler.framework.refusal import ANY_NODE, Change, Refusal
 from scheduler.framework.runtime import Framework
-from scheduler.state import ClusterState
+from scheduler.placement.backlog import LIMIT_EASED, Backlog, Cohort
+from scheduler.placement.changes import Changes
 from scheduler.state.classes import PodClass
-from scheduler.state.index import MARKET_KINDS
-from scheduler.state.journal import Entry
-from scheduler.state.load import NO_LOAD
-from scheduler.state.selectors import matches
-
-_READ_BY_FILTERS = (Cluster, Namespace, PersistentVolume, PersistentVolumeClaim, PriorityClass)
-# Past this many moved classes, building a pod's filters is quicker than looking at each class.
-_MOST_MOVED_CLASSES = 8
-
-
-def _lay_out(pod: object) -> tuple[str, str] | None:
-    """The node that a pod counts on, and as what."""
-    return (pod.node, pod.spec) if type(pod) is Pod and pod.node is not None and not pod.phase else None
-
-
-def _strangers(pod: PodClass, other: PodClass, framework: Framework) -> bool:
-    """True only if no filter of the pod's can count the other. It spares building those filters."""
-    spec, context = pod.spec, framework.context
-    return not (
-        spec.groups
-        or spec.claims
-        or spec.ports
-        or framework.profile.of(pod).spreads_by_default
-        or any(context.selects(term, other) for term in (*pod.affinity, *pod.anti_affinity))
-        or any(context.selects(term, pod) for term in other.anti_affinity)
-        or any(matches(spread.selector, other.spec.labels) for spread in spec.spreads)
-    )
+from scheduler.state.index import Wait
+from scheduler.state.table import ALL, Mask
 
 
 class Requeue:
-    def __init__(self, state: ClusterState, entries: Iterable[Entry]) -> None:
-        self._state = state
-        self.untried: set[str] = set()
-        self.everything = False  # any verdict may have changed
-        self.market = False  # any refusal of the packer may no longer hold
-        self._freed: set[str] = set()  # nodes that a pod left
-        self._left: set[PodClass] = set()
-        self._moved: set[PodClass] = set()  # classes with a pod that landed, left or arrived
-        classes = state.index.classes
-        for event, before in entries:
-            after = event.record
-            if event.kind == "Pod":
-                was, now = _lay_out(before), _lay_out(after)
-                if was != now and was:
-                    self._freed.add(was[0])
-                    self._left.add(classes[was[1]])
-                if was != now and now:
-                    self._moved.add(classes[now[1]])
-                if type(after) is Pod and after.node is None and after.waiting is None:
-                    self.untried.add(after.name)
-                    self._moved.add(classes[after.spec])
-            elif event.kind == "Node":
-                self.everything = True
-                # A node that goes or changes may give back room under a limit, or a domain to a spread.
-                self.market |= before is not None
-            else:
-                self.everything |= isinstance(after or before, _READ_BY_FILTERS)
-                self.market |= isinstance(after or before, MARKET_KINDS + _READ_BY_FILTERS)
-        self._moved |= self._left
-        self._objections = {term for pod in self._left for term in pod.anti_affinity}
-
-    def __bool__(self) -> bool:
-        return bool(self.everything or self.market or self._moved)
+    def __init__(self, backlog: Backlog, changes: Changes, framework: Framework) -> None:
+        self._backlog = backlog
+        self._changes = changes
+        self._framework = framework
+        self._nodes = framework.context.nodes
+        self._hints, self._purchase_hints = changes.hints()
+        self._refused: dict[tuple[str, Refusal], Mask] = {}
 
     @property
-    def only_landings(self) -> bool:
-        """Pods came and none left, which matters only to pods whose rules count others."""
-        return not (self.everything or self.market or self._freed)
+    def eases_a_limit(self) -> bool:
+        """Whether a node has given back room under a limit that some pod may be waiting on."""
+        return LIMIT_EASED in self._purchase_hints and LIMIT_EASED in self._backlog.purchases_by_hint
 
-    def neighbours_moved(self, pod: PodClass, framework: Framework) -> bool:
-        if any(framework.context.selects(term, pod) for term in self._objections):
-            return True
-        if not framework.depends_on_others(pod):
-            return False
-        moved = self._moved
-        if len(moved) <= _MOST_MOVED_CLASSES and all(_strangers(pod, other, framework) for other in moved):
-            return False
-        return framework.counts_any(pod, moved)
+    def for_filters(self) -> set[PodClass]:
+        """The classes that some node no longer refuses as it did."""
+        backlog, changes, nodes = self._backlog, self._changes, self._nodes
+        # Where a refusal that the pod was told of may have ended, no other stands in for it. So a pod
+        # that goes on waiting is told the new reason.
+        named: dict[Cohort, bool] = {}
+        for hint in self._hints:
+            for cohort in backlog.cohorts_by_hint.of(hint):
+                named[cohort] = named.get(cohort, False) or hint != ANY_NODE
+        found = [
+            wait for each, strict in named.items() for wait in self._open(each, nodes.everywhere, strict)
+        ]
+        for names, strict in (
+            (changes.new_nodes, False),
+            (changes.changed_nodes, True),
+            (changes.freed_nodes, False),
+        ):
+            if names and (touched := nodes.named(names)).any():
+                slots = backlog.with_room(nodes, np.flatnonzero(touched), told_only=strict)
+                if names is changes.freed_nodes:
+                    slots &= backlog.short_of_room()
+                for cohort in backlog.cohorts(slots):
+                    found += self._open(cohort, touched, strict, slots)
+        return {wait.pod for wait in found}
 
-    def made_room(self, pod: PodClass) -> bool:
-        nodes, loads = self._state.all(Node), self._state.index.loads
-        return any(
-            all(
-                loads.get(name, NO_LOAD).free(nodes[name], each) >= n for each, n in pod.spec.requests.items()
-            )
-            for name in self._freed
-            if name in nodes
-        )
+    def for_packer(self) -> set[PodClass]:
+        """The classes to which the packer may now give another answer, limits aside."""
+        found: set[PodClass] = set()
+        near: set[PodClass] = set()
+        for hint in self._purchase_hints - {LIMIT_EASED}:
+            is_about_pods = hint.change in (Change.LANDED, Change.LEFT)
+            (near if is_about_pods else found).update(w.pod for w in self._backlog.purchases_by_hint.of(hint))
+        return found | {pod for pod in near - found if self._framework.counts_any(pod, self._changes.moved)}
 
-    @property
-    def freed_nodes(self) -> int:
-        return len(self._freed)
+    def _open(self, cohort: Cohort, nodes: Mask, strict: bool, slots: Mask | None = None) -> Iterable[Wait]:
+        """The cohort's waits that one of these nodes does not refuse."""
+        for refusal in self._grounds(cohort, strict):
+            if not (nodes := nodes & ~self._where(refusal, cohort)).any():
+                return ()
+        roomy = self._backlog.with_room(self._nodes, np.flatnonzero(nodes), told_only=strict)
+        return self._backlog.waits(roomy if slots is None else roomy & slots, cohort)
+
+    def _grounds(self, cohort: Cohort, strict: bool) -> list[Refusal]:
+        """Those that have been worked out already come first, since one may settle the matter."""
+        name, told, fixed = cohort.grounds
+        refusals = told if strict else told | fixed
+        return sorted(refusals, key=lambda refusal: (name, refusal) not in self._refused)
+
+    def _where(self, refusal: Refusal, cohort: Cohort) -> Mask:
+        """The nodes on which a refusal holds now. The filter itself is asked, about any one of the pods."""
+        if (key := (cohort.grounds.scheduler_name, refusal)) not in self._refused:
+            pod, refused = next(iter(cohort.waits)).pod, ~self._nodes.everywhere
+            for each in self._framework.profile.of(pod).filters:
+                try:
+                    for check in (
+                        each.checks(pod, self._framework.context) if each.name == refusal.filter else ()
+                    ):
+                        if check.reason == refusal.reason:
+                            refused |= ~check.passes(ALL)
+                except Veto as veto:
+                    refused |= str(veto) == refusal.reason
+            self._refused[key] = refused
+        return self._refused[key]

@@ -24,10 +24,10 @@ from scheduler.controllers.backoff import fail_bind
 from scheduler.controllers.nodes.arrival import Arrivals
 from scheduler.controllers.nodes.removal import displace, remove_node
 from scheduler.controllers.nodes.revalidation import Intrusions, same_rules, unbound_pods
+from scheduler.controllers.placer import is_ours
 from scheduler.controllers.sandboxes import apply as sandboxes
 from scheduler.controllers.workloads import expand_workloads
 from scheduler.framework.cycle import Cycle, Forbidden, RequestState
-from scheduler.placement.placer import is_ours
 from scheduler.state import ClusterState
 from scheduler.state.bridging import as_bridged, is_bridged
 
@@ -76,7 +76,7 @@ def apply_request(cycle: Cycle, request: RequestState, changes: Changes, config:
         elif isinstance(record, BindFailure):
             fail_bind(cycle, request, record)
     expand_workloads(cycle, request, state.journal[start:], changes.apply)
-    profile = config.profile(state.settings.profile)
+    profile = cycle.profile
     arrivals.recheck(profile)
     if is_bridged(state):
         if any(event.kind == Bridge.__name__ for event, _ in state.journal[start:]):

@@ -5,23 +5,13 @@ from models.specs import PodSpec
 from models.warnings import Warnings
 from scheduler.framework.cycle import RequestState
 from scheduler.framework.priority import priority, priority_class
-from scheduler.placement.filters.volumes import IN_USE, volumes
+from scheduler.framework.profile import Profile
+from scheduler.placement.filters.volumes import volumes
 from scheduler.state import ClusterState
 from scheduler.state.bridging import is_bridged
 
-# How the reasons begin that evicting a pod could remove.
-_RESOLVABLE = (
-    "Insufficient",
-    "Too many pods",
-    "node(s) didn't have free ports",
-    "node(s) didn't match pod topology spread",
-    "node(s) didn't match pod anti-affinity",
-    "node(s) didn't satisfy existing pods",
-    IN_USE,
-)
 
-
-def caveats(state: ClusterState, request: RequestState) -> tuple[str, ...]:
+def caveats(state: ClusterState, request: RequestState, profile: Profile) -> tuple[str, ...]:
     warnings, pods = Warnings(), state.all(Pod)
     lowest: int | None = None
     for name in request.pods:
@@ -40,15 +30,14 @@ def caveats(state: ClusterState, request: RequestState) -> tuple[str, ...]:
             warnings.add(
                 f"there is no PriorityClass {spec.priority_class}, so the priority is 0", f"Pod {name}"
             )
-        if (
-            pod.waiting
-            and _may_preempt(spec, state)
-            and any(r.startswith(_RESOLVABLE) for r in pod.waiting.reasons)
-        ):
+        if pod.waiting and _may_preempt(spec, state):
             if lowest is None:
-                placed = (each.spec for each in state.index.classes.values() if each.nodes)
+                placed = (each.spec for each in state.index.placed)
                 lowest = min((priority(each, state) for each in placed), default=2**31)
-            if priority(spec, state) > lowest:
+            if priority(spec, state) > lowest and any(
+                each.resolvable and each.reason in pod.waiting.reasons
+                for each in profile.refusals(state.index.classes[pod.spec])
+            ):
                 warnings.add(
                     "preemption is not honoured, so no pod of lower priority makes way", f"Pod {name}"
                 )

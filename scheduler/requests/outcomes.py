@@ -6,6 +6,7 @@ from models.records import BatchSandbox, Node, OpenRequest, Packing, Pod
 from models.results import Cost, PackingResult, Placement, Result, Unschedulable, runner_up
 from scheduler.controllers.sandboxes import outcome as sandboxes
 from scheduler.framework.cycle import RequestState
+from scheduler.framework.profile import Profile
 from scheduler.requests.caveats import caveats
 from scheduler.state import ClusterState
 from scheduler.state.load import NO_LOAD
@@ -33,7 +34,7 @@ def awaits_packer(state: ClusterState, request: RequestState) -> bool:
     )
 
 
-def result(state: ClusterState, request: RequestState) -> Result:
+def result(state: ClusterState, request: RequestState, profile: Profile) -> Result:
     pods, nodes = state.all(Pod), state.all(Node)
     placements: list[Placement] = []
     unschedulable: list[Unschedulable] = []
@@ -59,7 +60,7 @@ def result(state: ClusterState, request: RequestState) -> Result:
         "allocations": allocations,
         "unschedulable": unschedulable + poolless,
         "cost": _cost(state, bought),
-        "warnings": list(dict.fromkeys((*request.warnings, *caveats(state, request)))),
+        "warnings": list(dict.fromkeys((*request.warnings, *caveats(state, request, profile)))),
     }
 
 

@@ -1,12 +1,13 @@
 """One cluster in memory: its records, the indexes over them, and a journal that can undo changes."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
 
 from models.batches import Advance, Counters, Event, Snapshot
-from models.records import SETTINGS_NAME, Cluster, Named, Node, Record
+from models.records import SETTINGS_NAME, Cluster, Decision, Named, Node, Pod, Record
 from models.specs import PodSpec, digest
 from scheduler.state.index import ClusterIndex
 from scheduler.state.journal import Entry
@@ -18,8 +19,31 @@ R = TypeVar("R", bound=Named)
 _DEFAULT_SETTINGS = Cluster(SETTINGS_NAME)
 
 
+class Trial:
+    """Undoes what is changed within it, unless `keep` is called. Trials nest."""
+
+    __slots__ = ("_kept", "_start", "_state")
+
+    def __init__(self, state: "ClusterState") -> None:
+        self._state = state
+        self._start = len(state.journal), state.counters
+        self._kept = False
+
+    def keep(self) -> None:
+        self._kept = True
+
+    def __enter__(self) -> "Trial":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._kept:
+            self._state._undo(*self._start)
+
+
 class ClusterState:
-    """Every change goes through `put` or `remove`, and holds only once `commit` is called.
+    """A change holds only once `commit` is called.
+
+    `assign` and `unassign` carry out our own choice of a pod's node. All else goes through `put` or `remove`.
 
     A state loaded afresh and one caught up from events hold their records in different orders,
     so no decision may depend on the order of a dict or set here.
@@ -72,6 +96,30 @@ class ClusterState:
         before = self._set(record.kind, record.name, None)
         self.journal.append(Entry(Event(event, record.kind, record.name, None, request, detail), before))
 
+    def assign(
+        self, event: str, placings: Iterable[tuple[Pod, str, Decision | None]], request: str | None = None
+    ) -> None:
+        """Give each pod, as it is stored, this node. An event with no request given names the pod's own."""
+        pods, journal, changes = self._records["Pod"], self.journal, []
+        for pod, node, decision in placings:
+            pods[pod.name] = placed = replace(pod, node=node, decision=decision, waiting=None)
+            journal.append(Entry(Event(event, "Pod", pod.name, placed, request or pod.request), pod))
+            changes.append((pod, placed))
+            if pod.pool or pod.maker:
+                self.sandbox_index.update(pod, placed)
+        self.index.update_places(changes)
+
+    def unassign(
+        self,
+        event: str,
+        pods: Iterable[Pod],
+        request: str | None = None,
+        detail: dict[str, Any] | None = None,
+    ) -> None:
+        """Store these pods with no node."""
+        for pod in pods:
+            self.put(event, replace(pod, node=None, decision=None, ready=False), request, detail)
+
     def add_spec(self, spec: PodSpec) -> str:
         """Hold a spec that was made from a template, and give its digest."""
         key = digest(spec)
@@ -84,11 +132,12 @@ class ClusterState:
         self.counters = replace(self.counters, **{counter: first + count - 1})
         return range(first, first + count)
 
-    def savepoint(self) -> tuple[int, Counters]:
-        return len(self.journal), self.counters
+    def trial(self) -> Trial:
+        """It costs what its changes cost, whatever the size of the cluster."""
+        return Trial(self)
 
-    def undo(self, savepoint: tuple[int, Counters]) -> None:
-        length, self.counters = savepoint
+    def _undo(self, length: int, counters: Counters) -> None:
+        self.counters = counters
         while len(self.journal) > length:
             event, before = self.journal.pop()
             self._set(event.kind, event.name, before)
@@ -106,7 +155,7 @@ class ClusterState:
     def rollback(self) -> None:
         """Go back to the last commit."""
         self.journal = self._pretended + self.journal
-        self.undo((0, self._committed_counters))
+        self._undo(0, self._committed_counters)
         self._settle(self._committed_revision)
 
     def catch_up(self, advance: Advance) -> None:

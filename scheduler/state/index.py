@@ -1,8 +1,8 @@
 """Look-ups over a cluster's pods and nodes, kept in step with every record that changes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from sortedcontainers import SortedList
 
@@ -13,25 +13,60 @@ from models.records import (
     InstanceType,
     Node,
     NodePool,
+    PersistentVolumeClaim,
     Pod,
     Record,
     ReplicaSet,
     Service,
     SetAside,
+    Waiting,
 )
 from models.specs import PodSpec
 from scheduler.state.classes import PodClass, Term
 from scheduler.state.load import Load
 from scheduler.state.multimap import MultiMap, SelectorIndex
-from scheduler.state.table import NodeTable
+from scheduler.state.table import Move, NodeTable
 
 MARKET_KINDS = (InstanceType, NodePool, DaemonSet, Cluster, SetAside)
 Timers = SortedList[tuple[datetime, str]]
+# Past this many changed nodes, building the table again is quicker than patching it.
+_MOST_PATCHED_NODES = 32
+
+
+def earliest(*timers: Timers) -> datetime | None:
+    return min((each[0][0] for each in timers if each), default=None)
+
+
+def _file(members: set[Any], member: object, present: bool) -> None:
+    (members.add if present else members.discard)(member)
+
+
+def _same_filing(one: Pod, other: Pod) -> bool:
+    return (
+        one.spec == other.spec
+        and one.maker == other.maker
+        and one.phase == other.phase
+        and one.backoff == other.backoff
+    )
 
 
 def _file_timer(timers: Timers, time: datetime | None, name: str, present: bool) -> None:
     if time is not None:
         (timers.add if present else timers.remove)((time, name))
+
+
+class Wait(NamedTuple):
+    """Pods of one class that were told the same, apart from the numbers of nodes."""
+
+    pod: PodClass
+    reasons: frozenset[str]
+    obstacle: str | None  # what stands in the way of a purchase; None if the packer was not asked
+    packing: bool
+
+    @staticmethod
+    def of(pod: PodClass, told: Waiting) -> "Wait":
+        asked = told.packing or told.refusal
+        return Wait(pod, frozenset(told.reasons), told.obstacle if asked else None, told.packing)
 
 
 class TermIndex:
@@ -49,7 +84,9 @@ class TermIndex:
 class ClusterIndex:
     def __init__(self, specs: dict[str, PodSpec]) -> None:
         self._specs = specs
-        self._emptied: set[PodClass] = set()
+        self.hollow: set[PodClass] = set()  # classes whose last pod has gone since the last commit
+        self.placed: set[PodClass] = set()  # classes with an unfinished pod on a node
+        self.terminating: set[PodClass] = set()
         self.classes: dict[str, PodClass] = {}
         self.by_label: MultiMap[tuple[str, str], PodClass] = MultiMap()
         self.by_namespace: MultiMap[str, PodClass] = MultiMap()
@@ -66,63 +103,93 @@ class ClusterIndex:
         self.services: SelectorIndex[str] = SelectorIndex()
         self.loads: dict[str, Load] = {}  # by node name; a pod may name a node that we have not been sent
         self.pending: MultiMap[PodClass, str] = MultiMap()  # unfinished, with no node, not parked
-        # Those among them whose own rules or volumes may count other pods.
-        self.pending_on_others: set[PodClass] = set()
+        self.waits: MultiMap[Wait, str] = MultiMap()  # those among them that have been judged
+        self.changed_waits: set[Wait] = set()  # those that came or went since the backlog last looked
+        self.backlog: Any = None  # the requeue logic's own index of the waits
         self.awaiting_packer: set[str] = set()
         self.made: MultiMap[str, str] = MultiMap()  # pods by maker
         self.packed: MultiMap[str, str] = MultiMap()  # nodes by packing
-        self.launches: Timers = SortedList()  # planned nodes, by when they must arrive
+        self.volume_claims: MultiMap[str, str] = MultiMap()  # by volume
+        self.launches: Timers = SortedList()  # planned nodes, by when they must be ready
+        self.starting_with_no_deadline: set[str] = set()
         self.releases: Timers = SortedList()
         self.set_asides: Timers = SortedList()
         self.backoffs: Timers = SortedList()
         self.backed_off: MultiMap[str, str] = MultiMap()  # those pods, by the node that they failed on
         self.market_cache: dict[str, Any] = {}  # emptied when what can be bought changes
         self._table: NodeTable | None = None
-
-    @property
-    def built_table(self) -> NodeTable | None:
-        return self._table
+        self._changed_nodes: set[str] = set()  # since the table was last asked for
 
     def table(self, nodes: Mapping[str, Node]) -> NodeTable:
         """The nodes in name order, so that the first of several tied rows is the smallest name."""
         if self._table is None:
             self._table = NodeTable([nodes[name] for name in sorted(nodes)], self.loads)
+        else:
+            for name in self._changed_nodes:
+                self._table.set(name, nodes.get(name))
+        self._changed_nodes.clear()
         return self._table
 
     def update(self, before: Record | None, after: Record | None) -> None:
+        if type(before) is Pod and type(after) is Pod and _same_filing(before, after):
+            self.update_places(((before, after),))
+            return
         for record, present in ((before, False), (after, True)):
             if record is None:
                 continue
             if type(record) is Pod:
                 self._file_pod(record, present)
             elif type(record) is Node:
-                self._table = None
-                if record.purchase:
-                    self.packed.file(record.purchase.packing, record.name, present)
-                    _file_timer(self.launches, record.purchase.deadline, record.name, present)
+                self._file_node(record, present)
             elif type(record) is IdleNode:
                 _file_timer(self.releases, record.until, record.name, present)
             elif type(record) is ReplicaSet:
                 self.replica_sets.file((record.template.namespace, record.controller), record.name, present)
             elif type(record) is Service:
                 self.services.file(record.selector, record.name, present)
+            elif type(record) is PersistentVolumeClaim:
+                self.volume_claims.file(record.volume, record.name, present)
             elif isinstance(record, MARKET_KINDS):
                 self.market_cache.clear()
                 if type(record) is SetAside:
                     _file_timer(self.set_asides, record.until, record.name, present)
 
+    def update_places(self, changes: Iterable[tuple[Pod, Pod]]) -> None:
+        """For pods, each before and after, of which only the node or the reason to wait has changed."""
+        moves: list[Move] = []
+        for before, after in changes:
+            if before.node is None or before.node != after.node:
+                pod_class = self.classes[before.spec]
+                self._file_place(before, pod_class, False, moves)
+                self._file_place(after, pod_class, True, moves)
+        if moves and self._table:
+            self._table.moved(moves)
+
     def forget_unused_specs(self) -> None:
         """Called between batches only: until then an undo may bring a class's pods back."""
-        for pod_class in self._emptied:
-            if not pod_class.pods:
-                self._file_class(pod_class, False)
-                del self.classes[pod_class.digest]
-        self._emptied.clear()
+        for pod_class in self.hollow:
+            self._file_class(pod_class, False)
+            del self.classes[pod_class.digest]
+            self._specs.pop(pod_class.digest, None)
+        self.hollow.clear()
         if len(self._specs) > len(self.classes):
             for digest in self._specs.keys() - self.classes.keys():
                 del self._specs[digest]
         if self._table:
             self._table.moves.clear()
+        if not self.waits or len(self.changed_waits) > 2 * len(self.waits):
+            self.backlog, self.changed_waits = None, set()
+
+    def _file_node(self, node: Node, present: bool) -> None:
+        if self._table:
+            self._changed_nodes.add(node.name)
+            if len(self._changed_nodes) > _MOST_PATCHED_NODES:
+                self._table = None
+        if node.purchase:
+            self.packed.file(node.purchase.packing, node.name, present)
+            _file_timer(self.launches, node.purchase.deadline, node.name, present)
+            if node.planned and node.purchase.arrived and not node.purchase.deadline:
+                _file(self.starting_with_no_deadline, node.name, present)
 
     def _file_pod(self, pod: Pod, present: bool) -> None:
         pod_class = self.classes.get(pod.spec)
@@ -131,30 +198,38 @@ class ClusterIndex:
             self._file_class(pod_class, True)
         if present:
             pod_class.pods.add(pod.name)
+            self.hollow.discard(pod_class)
         else:
             pod_class.pods.discard(pod.name)
             if not pod_class.pods:
-                self._emptied.add(pod_class)
+                self.hollow.add(pod_class)
         if pod.maker:
             self.made.file(pod.maker, pod.name, present)
         if pod.backoff and pod.backoff.until:
             _file_timer(self.backoffs, pod.backoff.until, pod.name, present)
             self.backed_off.file(pod.backoff.node, pod.name, present)
+        moves: list[Move] = []
+        self._file_place(pod, pod_class, present, moves)
+        if moves and self._table:
+            self._table.moved(moves)
+
+    def _file_place(self, pod: Pod, pod_class: PodClass, present: bool, moves: list[Move]) -> None:
         if pod.phase:
             return
         if pod.node is not None:
-            self._move(pod.name, pod_class, pod.node, 1 if present else -1)
-            return
-        if pod.is_parked:
-            return
-        self.pending.file(pod_class, pod.name, present)
-        if pod_class.depends_on_others or pod_class.spec.claims:
-            if pod_class in self.pending:
-                self.pending_on_others.add(pod_class)
-            else:
-                self.pending_on_others.discard(pod_class)
-        if pod.waiting and pod.waiting.packing:
-            (self.awaiting_packer.add if present else self.awaiting_packer.discard)(pod.name)
+            self._move(pod.name, pod_class, pod.node, count := 1 if present else -1)
+            moves.append((pod.node, pod_class, count))
+        elif not (pod.stray or pod.backoff) or not pod.is_parked:
+            self.pending.file(pod_class, pod.name, present)
+            if pod.waiting:
+                self._file_wait(pod.name, Wait.of(pod_class, pod.waiting), present)
+
+    def _file_wait(self, name: str, wait: Wait, present: bool) -> None:
+        self.waits.file(wait, name, present)
+        if self.backlog is not None:
+            self.changed_waits.add(wait)
+        if wait.packing:
+            _file(self.awaiting_packer, name, present)
 
     def _move(self, name: str, pod_class: PodClass, node: str, count: int) -> None:
         load = self.loads.get(node)
@@ -166,14 +241,17 @@ class ClusterIndex:
             del self.loads[node]
         if here := pod_class.nodes.get(node, 0) + count:
             pod_class.nodes[node] = here
+            self.placed.add(pod_class)
         else:
             del pod_class.nodes[node]
-        if self._table:
-            self._table.moved(node, pod_class, count)
+            if not pod_class.nodes:
+                self.placed.discard(pod_class)
 
     def _file_class(self, pod_class: PodClass, present: bool) -> None:
         spec = pod_class.spec
         self.by_namespace.file(spec.namespace, pod_class, present)
+        if spec.terminating:
+            _file(self.terminating, pod_class, present)
         for label in spec.labels.items():
             self.by_label.file(label, pod_class, present)
         if spec.controller:

@@ -15,12 +15,15 @@ class Entry(NamedTuple):
 class Reader:
     """Gives each entry of a journal once, so that a step can look at just what changed since it last ran."""
 
-    def __init__(self, journal: list[Entry]) -> None:
+    def __init__(self, journal: list[Entry], skipping: range = range(0)) -> None:
         self._journal = journal
+        self._skipping = skipping
         self._seen = 0
 
     def unread(self) -> list[Entry]:
-        entries = self._journal[self._seen :]
+        entries = self._journal[max(self._seen, self._skipping.stop) :]
+        if self._seen < self._skipping.start:
+            entries[:0] = self._journal[self._seen : self._skipping.start]
         self._seen = len(self._journal)
         return entries
 

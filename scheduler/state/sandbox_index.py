@@ -14,6 +14,8 @@ from models.specs import PodSpec
 from scheduler.state.multimap import MultiMap
 
 ANY_POOL = "*"
+# Among a waiting sandbox's reasons when some pool lacks only room, so that waiting can help.
+CAPACITY_EXHAUSTED = "PoolCapacityExhausted"
 SANDBOX_MAKER = "BatchSandbox/"
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -194,6 +196,7 @@ class SandboxIndex:
     def __init__(self, specs: Mapping[str, PodSpec]) -> None:
         self.pools: dict[str, set[str]] = {}  # by namespace
         self.choosing: dict[str, set[str]] = {}  # sandboxes that have yet to get a pool, by namespace
+        self.awaiting_room: dict[str, SortedList[Age]] = {}  # those among them, by each pool that is full
         self.own_pods: dict[str, set[str]] = {}  # by the sandbox that they were made for
         self.expiries: SortedList[tuple[datetime, str]] = SortedList()
         self.restart_deadlines: SortedList[tuple[datetime, str]] = SortedList()
@@ -257,6 +260,11 @@ class SandboxIndex:
         if sandbox.pool is None:
             if sandbox.pool_ref == ANY_POOL:
                 _tally(self.choosing, namespace_of(sandbox.name), sandbox.name, sign)
+                if (told := sandbox.waiting) and CAPACITY_EXHAUSTED in told.reasons:
+                    for key in told.full_pools or (namespace_of(sandbox.name),):
+                        _tally_sorted(self.awaiting_room.setdefault(key, SortedList()), age(sandbox), sign)
+                        if not self.awaiting_room[key]:
+                            del self.awaiting_room[key]
         elif sandbox.missing:
             self._open(sandbox.pool).tally_need(sandbox, sign)
             self._close_if_empty(sandbox.pool)

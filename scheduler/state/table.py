@@ -1,6 +1,7 @@
 """Nodes as NumPy columns, so that a rule judges all of them at once."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ Floats = NDArray[np.float64]
 # Some rows of a table, or just one. Indexing a column with them gives an array or a single number.
 Rows = slice | int
 Numbers = Any
+Move = tuple[str, PodClass, int]  # a node, and a class of which a pod lands there (+1) or leaves (-1)
 T = TypeVar("T")
 
 ALL = slice(None)
@@ -25,7 +27,10 @@ _MOST_CACHED = 1024
 
 
 class Domains(NamedTuple):
-    """A label's values, numbered from 1. A node without the label has 0."""
+    """A label's values, numbered from 1. A node without the label has 0.
+
+    A value keeps its number after its last node has gone, so no decision may depend on the numbers.
+    """
 
     codes: NDArray[np.intp]
     numbers: dict[str, int]
@@ -34,6 +39,11 @@ class Domains(NamedTuple):
     def totals(self, per_node: Ints) -> Ints:
         """The sum over each domain, by number."""
         return np.bincount(self.codes, per_node, len(self.numbers) + 1).astype(np.int64)
+
+
+def _spliced(array: NDArray[Any], row: int, growth: int) -> NDArray[Any]:
+    """A copy, with a blank put in at this row (+1) or with the row taken out (-1)."""
+    return np.concatenate((array[:row], np.zeros(max(growth, 0), array.dtype), array[row + (growth < 0) :]))
 
 
 class Column:
@@ -58,6 +68,18 @@ class Column:
         for row, node in enumerate(nodes):
             if node.purchase or node.name in loads:
                 self.refresh(row, node, loads.get(node.name, NO_LOAD))
+
+    def set(self, row: int, growth: int, node: Node | None, load: Load) -> None:
+        self.free, self.allocatable, self.used, self.scoring_free_100 = (
+            _spliced(each, row, growth)
+            for each in (self.free, self.allocatable, self.used, self.scoring_free_100)
+        )
+        if node:
+            self.allocatable[row] = node.allocatable.get(self.resource, 0)
+            self.refresh(row, node, load)
+        self.divisor, self.offered = np.maximum(self.allocatable, 1), self.allocatable > 0
+        self.everywhere = bool(self.offered.all())
+        self.least_free = self.find_least_free()
 
     def refresh(self, row: int, node: Node, load: Load) -> None:
         resource = self.resource
@@ -85,32 +107,62 @@ class _Columns(dict[str, Column]):
 
 
 class NodeTable:
-    """A view of some nodes. Pods may come and go under it; when a node changes, it is thrown away.
+    """A view of some nodes. Pods may come and go under it, but what was read of it ends with `set`.
 
     Columns and masks are built on first use. Callers must not write to them.
     """
 
     def __init__(self, nodes: Sequence[Node], loads: Mapping[str, Load]) -> None:
-        self.nodes = nodes
+        self.nodes = list(nodes)
         self.size = len(nodes)
         self.names = [node.name for node in nodes]
         self.rows = {name: row for row, name in enumerate(self.names)}
         # Each landing (+1) and leaving (-1) since the last commit, for those who keep counts.
         self.moves: list[tuple[int, PodClass, int]] = []
         self.everywhere: Mask = np.ones(self.size, bool)
-        self.any_cordoned = any(node.unschedulable for node in nodes)
-        self.any_taints = any(node.taints for node in nodes)
-        self.any_images = any(node.images for node in nodes)
+        # The few nodes that have these, by name.
+        self.cordoned = {node.name: node for node in nodes if node.unschedulable}
+        self.tainted = {node.name: node for node in nodes if node.taints}
+        self.with_images = {node.name: node for node in nodes if node.images}
         self._loads = loads
-        self._columns = _Columns(nodes, loads)
+        self._columns = _Columns(self.nodes, loads)
         self.column: Callable[[str], Column] = self._columns.__getitem__  # by resource
         self._was_freed = False
+        self._domains: dict[str, Domains] = {}
         self._cache: dict[Hashable, Any] = {}
 
-    @property
-    def built(self) -> tuple[int, int]:
-        """How many columns and how many cached values it holds."""
-        return len(self._columns), len(self._cache)
+    def set(self, name: str, node: Node | None) -> None:
+        """Add, replace or remove a node of a table that is in name order."""
+        row, present = bisect_left(self.names, name), name in self.rows
+        if node is (self.nodes[row] if present else None):
+            return
+        self.nodes[row : row + present] = [node] if node else []
+        if growth := (node is not None) - present:
+            self.names[row : row + present] = [name] if node else []
+            self.size += growth
+            self.rows.pop(name, None)
+            self.rows.update(zip(self.names[row:], range(row, self.size), strict=True))
+            self.everywhere = np.ones(self.size, bool)
+        for members, field in (
+            (self.cordoned, "unschedulable"),
+            (self.tainted, "taints"),
+            (self.with_images, "images"),
+        ):
+            members.pop(name, None)
+            if node and getattr(node, field):
+                members[name] = node
+        for column in self._columns.values():
+            column.set(row, growth, node, self._loads.get(name, NO_LOAD))
+        for key, (codes, numbers, _) in list(self._domains.items()):
+            codes = _spliced(codes, row, growth)
+            if node:
+                value = node.labels.get(key)
+                codes[row] = 0 if value is None else numbers.setdefault(value, len(numbers) + 1)
+            self._domains[key] = Domains(codes, numbers, codes > 0)
+            if len(numbers) > 2 * self.size:
+                del self._domains[key]
+        self.moves.clear()
+        self._cache.clear()
 
     def tighten(self) -> None:
         """Once pods have left, a column's `least_free` may be too low, which is safe but slow."""
@@ -119,15 +171,18 @@ class NodeTable:
             for column in self._columns.values():
                 column.least_free = column.find_least_free()
 
-    def moved(self, name: str, pod: PodClass, count: int) -> None:
-        row = self.rows.get(name)
-        if row is not None:
+    def moved(self, moves: Sequence[Move]) -> None:
+        touched = {}
+        for name, pod, count in moves:
+            if (row := self.rows.get(name)) is not None:
+                touched[name] = row
+                self.moves.append((row, pod, count))
+                if count < 0:
+                    self._was_freed = True
+        for name, row in touched.items():
             node, load = self.nodes[row], self._loads.get(name, NO_LOAD)
             for column in self._columns.values():
                 column.refresh(row, node, load)
-            if count < 0:
-                self._was_freed = True
-            self.moves.append((row, pod, count))
 
     def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Something that depends on the nodes alone, and not on their pods."""
@@ -146,7 +201,21 @@ class NodeTable:
         return Domains(array, numbers, array > 0)
 
     def domains(self, key: str) -> Domains:
-        return self.cached(("label", key), lambda: self.group_by([n.labels.get(key) for n in self.nodes]))
+        if key not in self._domains:
+            if len(self._domains) >= _MOST_CACHED:
+                self._domains.clear()
+            self._domains[key] = self.group_by([node.labels.get(key) for node in self.nodes])
+        return self._domains[key]
+
+    def tells_apart(self, key: str) -> bool:
+        """Whether every node has a value of its own for the label."""
+        codes = self.domains(key).codes
+        return self.cached(("apart", key), lambda: int(np.count_nonzero(np.bincount(codes)[1:])) == self.size)
+
+    def named(self, names: Iterable[str]) -> Mask:
+        mask = np.zeros(self.size, bool)
+        mask[[self.rows[name] for name in names if name in self.rows]] = True
+        return mask
 
     def matching(self, selector: Selector) -> Mask:
         mask = self.everywhere

@@ -13,8 +13,9 @@ from models.manifests.shapes import Invalid
 from models.manifests.yaml_documents import Unreadable
 from scheduler.config import Config
 from scheduler.framework.extenders.calls import Extender
+from scheduler.framework.profile import Profile
 from scheduler.placement.filters.resources import NodeResourcesFit
-from scheduler.placement.profiles import BUILT_IN, Profile
+from scheduler.placement.profiles import BUILT_IN
 from tasks.config.plugins import strictly, within
 from tasks.config.profiles import build_profile
 from tasks.config.secrets import without_secrets

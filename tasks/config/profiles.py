@@ -2,10 +2,10 @@
 
 from models.configuration import PluginSet, Point, WrittenProfile
 from models.manifests.shapes import Invalid
+from scheduler.framework.profile import Profile
 from scheduler.placement.filters.groups import PlacementGroups
 from scheduler.placement.filters.node_affinity import PinnedNodes
 from scheduler.placement.filters.spread_defaults import DefaultSpread
-from scheduler.placement.profiles import Profile
 from scheduler.placement.scores import binpack
 from tasks.config.plugins import CLASSIC_SCORERS, Plugin, check_name, make_plugin, within
 

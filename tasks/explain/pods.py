@@ -7,12 +7,12 @@ from typing import Literal
 from ledger.audit.decisions import Life, Stage
 from models.explanations import Bought, PodExplanation, Scoring, Wait
 from models.records import Pod, Waiting
+from scheduler.controllers.placer import GATED
 from scheduler.explain import Differs
 from scheduler.explain.scoring import recorded_scoring, rescore
 from scheduler.explain.waiting import check_reasons, nearest_node, why_not_bought
+from scheduler.framework import group_score
 from scheduler.framework.plugins import PluginFailed
-from scheduler.placement.placer import GATED
-from scheduler.placement.scores import groups
 from scheduler.state import ClusterState
 from tasks.config.history import ConfigLost
 from tasks.explain.inquiry import Inquiry, counted
@@ -149,7 +149,7 @@ def _placed(scoring: Scoring) -> str:
     if not others:
         return f"{start}, the only node that passed the filters"
     second = others[0]
-    preferred = winner["scores"].get(groups.NAME, 0) > second["scores"].get(groups.NAME, 0)
+    preferred = winner["scores"].get(group_score.NAME, 0) > second["scores"].get(group_score.NAME, 0)
     if preferred or winner["total"] < second["total"]:
         return f"{start}, which its placement groups put ahead of {second['node']} whatever the scores"
     if winner["total"] == second["total"]:

@@ -20,7 +20,7 @@ from models.replays import Figures, Move, WhatIf
 from scheduler import engine
 from scheduler.config import Config
 from scheduler.framework.extenders.calls import NotRecorded
-from scheduler.placement.profiles import Profile
+from scheduler.framework.profile import Profile
 from scheduler.state import ClusterState
 from tasks.config.history import recorded_config
 from tasks.replay.differences import cause

@@ -6,7 +6,8 @@ import pytest
 
 from scheduler.config import Config
 from scheduler.framework.plugins import PluginFailed, PluginFilter, PluginScorer
-from scheduler.placement.profiles import FILTERS, Profile
+from scheduler.framework.profile import Profile
+from scheduler.placement.profiles import FILTERS
 from tests.builders import messages, node, plan, pod, pods, seats
 from tests.cli.commands import documents, podstow, podstow_json
 from tests.config.files import documented

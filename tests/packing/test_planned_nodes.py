@@ -3,8 +3,9 @@
 from datetime import timedelta
 
 import pytest
+from msgspec.structs import replace
 
-from models.records import Node, Packing
+from models.records import Node, Packing, Pod
 from tests.builders import (
     HOST,
     NOW,
@@ -22,6 +23,7 @@ from tests.builders import (
     seats,
     settings,
     taint,
+    workload,
 )
 
 TYPES = [
@@ -214,3 +216,42 @@ def test_a_pod_does_not_move_in_with_a_rival_that_the_real_node_has_already(rule
     bench.send(node("came"), pod("rival", labels={"app": "web"}, on=on, **rule))
     bench.send(real("came", planned))
     assert sorted(bench.pod(name).node == "came" for name in ("p", "rival")) == [False, True]
+
+
+NOT_READY = [taint("node.kubernetes.io/not-ready")]
+
+
+@pytest.mark.parametrize("ready_in_time", [False, True])
+def test_a_node_that_arrives_and_never_becomes_ready_times_out(ready_in_time):
+    bench = reported(pods("p", 4))
+    planned = only_node(bench)
+    bench.wait(60)
+    bench.send(real("came", planned, taints=NOT_READY))
+    assert bench.plans[-1].wake_at == NOW + timedelta(minutes=15)
+    bench.send(real("came", planned, taints=[] if ready_in_time else NOT_READY))
+    bench.wait(14 * 60)
+    bench.pack()
+    assert events(bench, "node.expired") == ([] if ready_in_time else ["came"])
+    assert (bench.pod("p-0").node == "came") == ready_in_time and bench.pod("p-0").node
+
+
+def test_a_starting_node_that_was_stored_with_no_deadline_gets_one():
+    bench = reported(pods("p", 4))
+    bench.send(real("came", only_node(bench), taints=NOT_READY))
+    came = only_node(bench)
+    bench.state.put("node.starting", replace(came, purchase=replace(came.purchase, deadline=None)))
+    bench.state.commit()
+    assert bench.wait(3600).wake_at == NOW + timedelta(minutes=75)
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet", "ReplicaSet"])
+def test_a_workloads_pod_that_a_timer_removes_is_made_again(kind):
+    bench = reported(workload(kind, "web", replicas=1))
+    (name,) = bench.state.all(Pod)
+    bound = pod(name.partition("/")[2], labels={"app": "web"}, on=only_node(bench).name)
+    bound["metadata"]["ownerReferences"] = [{"kind": kind, "name": "web", "controller": True}]
+    bench.send(bound)
+    bench.wait(15 * 60)
+    bench.pack()
+    assert events(bench, "pod.deleted") == [name]
+    assert [each.node for each in bench.state.all(Pod).values()] == [only_node(bench).name]

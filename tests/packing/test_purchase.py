@@ -5,10 +5,12 @@ from msgspec.structs import replace
 
 from models.records import Node, Packing
 from tests.builders import (
+    HOST,
     Bench,
     changes,
     instance_type,
     messages,
+    near,
     node,
     node_pool,
     pod,
@@ -115,7 +117,70 @@ def test_a_bought_node_counts_against_its_pools_limit_when_reported_without_the_
 
 
 def test_a_request_ends_with_its_refusal_even_if_the_same_batch_sends_the_pod_back_to_the_packer():
-    bench = waiting(node("n", 1), pod("big", 9))
-    plan = bench.decide(changes(node("n", 1, labels={"changed": "yes"})), proposal=bench.propose())
-    assert "large, lacks 1 cpu" in messages(plan.outcomes["r1"].result)["big"]
-    assert bench.pod("big").waiting.packing
+    bench = waiting(pod("follower", **near(HOST, app="db")))
+    plan = bench.decide(changes(pod("db", labels={"app": "db"})), proposal=bench.propose())
+    assert "must share a node" in messages(plan.outcomes["r1"].result)["follower"]
+    assert bench.pod("follower").waiting.packing
+
+
+def change_during_the_solve(bench, *manifests, in_the_same_batch):
+    proposal = bench.propose()
+    if in_the_same_batch:
+        bench.decide(changes(*manifests), proposal=proposal)
+    else:
+        bench.submit(*manifests, pack=False)
+        bench.decide(proposal=proposal)
+    bench.pack()
+
+
+EITHER_WAY = pytest.mark.parametrize("in_the_same_batch", [False, True])
+
+
+@EITHER_WAY
+@pytest.mark.parametrize("packer", ["cost", "classic"])
+@pytest.mark.parametrize(
+    ("low", "limit"),
+    [
+        pytest.param([pod("low", 8)], 8, id="like nodes"),
+        pytest.param([pod("low", 6), pod("lower", 1)], 2, id="its node is now too large"),
+        pytest.param(pods("low", 3, 8), 9, id="many"),
+    ],
+)
+def test_the_higher_priority_gets_what_is_left_when_a_limit_tightens(low, limit, packer, in_the_same_batch):
+    bench = waiting(settings(packer=packer), low, pod("high", 2, priority=10))
+    change_during_the_solve(bench, node_pool(limits={"cpu": limit}), in_the_same_batch=in_the_same_batch)
+    assert bench.pod("high").node is not None
+    assert sum(each.allocatable["cpu"] for each in bench.state.all(Node).values()) <= 1000 * limit
+
+
+@EITHER_WAY
+@pytest.mark.parametrize(
+    ("repriced", "bought"),
+    [
+        (instance_type("small", 2, "8Gi", 0.25), ("small", 0.25)),
+        (instance_type("small", 2, "8Gi", 5), ("large", 3)),
+        (instance_type("large", 8, "32Gi", 0.5), ("large", 0.5)),
+    ],
+)
+def test_a_purchase_is_at_todays_price_and_keeps_no_bound_from_the_old(repriced, bought, in_the_same_batch):
+    bench = waiting(settings(packer="cost"), pod("p", 2))
+    change_during_the_solve(bench, repriced, in_the_same_batch=in_the_same_batch)
+    (packing,) = bench.state.all(Packing).values()
+    assert (packing.instance_type, packing.price, packing.lower_bound) == (*bought, None)
+    assert list(packing.option_prices) == sorted(packing.option_prices)
+
+
+def test_a_bound_outlasts_a_change_that_leaves_the_prices_alone():
+    bench = waiting(settings(packer="cost"), pod("p", 2))
+    change_during_the_solve(bench, node("tiny", "1m"), in_the_same_batch=False)
+    assert bench.outcomes["r1"].result["cost"] == {"hourly": 1, "lower_bound": 1}
+
+
+@pytest.mark.parametrize(("limit", "bought"), [(16, ["large", "large"]), (15, [])])
+def test_a_group_is_bought_whole_or_not_at_all(limit, bought):
+    bench = waiting(pods("p", 2, 8))
+    proposal = bench.propose()
+    together = replace(proposal, nodes=tuple(replace(each, group="pair") for each in proposal.nodes))
+    bench.submit(node_pool(limits={"cpu": limit}), pack=False)
+    bench.decide(proposal=together)
+    assert types_bought(bench) == bought

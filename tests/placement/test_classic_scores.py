@@ -2,7 +2,7 @@ import pytest
 
 from models.labels import BETA_ZONE
 from scheduler.config import Config
-from scheduler.placement.profiles import Profile
+from scheduler.framework.profile import Profile
 from scheduler.placement.scores.classic import nodes, resources, spreading
 from tests.builders import PREFERRED, manifest, node, plan, pod, pods, requirement, seats, service, settings
 from tests.shared import vector_cases

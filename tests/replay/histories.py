@@ -16,6 +16,7 @@ from tests.ledger.helpers import execute
 from tests.sandboxes.harness import pool, sandbox
 from tests.worker.test_tasks import head, unconsumed_runtime
 
+_WITHDRAWN = "withdrawn"  # a profile that the workers lack
 LISTS = (
     nodes.list_nodes,
     nodes.list_packings,
@@ -46,7 +47,8 @@ class History:
         return self.head.version.revision
 
     def queue(self, *manifests, delete=(), key=None):
-        changes = builders.changes(*manifests, delete=delete, config=self.config)
+        known_to_the_api = Config({_WITHDRAWN: None, **self.config.profiles})
+        changes = builders.changes(*manifests, delete=delete, config=known_to_the_api)
         return intake.accept(self.worker, self.cluster, changes, body_digest="", idempotency_key=key).id
 
     def decide(self, worker=None):
@@ -107,6 +109,11 @@ def random_step(history, workers, chance: random.Random):
         history.propose(chance.choice(workers))
 
 
+def doomed_request():
+    """The engine refuses it for its profile, after it has deleted a pod and a node."""
+    return [builders.settings(profile=_WITHDRAWN)], ["Pod/p0", "Node/n1"]
+
+
 def _random_request(chance):
     roll = chance.random()
     if roll < 0.3:
@@ -128,8 +135,7 @@ def _random_request(chance):
         }
         return [builders.settings(**choices)], []
     if roll < 0.83:
-        # The engine refuses this one after it has applied the first pod.
-        return [builders.pod("half", "1"), builders.pod("doomed", priorityClassName="absent")], []
+        return doomed_request()
     names = [f"Pod/{prefix}{number}" for prefix in "pq" for number in range(4)]
     names += ["BatchSandbox/s0", "BatchSandbox/s1", "Node/n0", "Pool/warm", "Deployment/deployment"]
     return [], chance.sample(names, 3)

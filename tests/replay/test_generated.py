@@ -3,9 +3,22 @@
 import random
 
 import pytest
+from sqlalchemy import select
 
+from models.tables import requests
 from tasks.maintenance.pruning import prune
-from tests.replay.histories import random_start, random_step
+from tests import builders
+from tests.replay.histories import doomed_request, random_start, random_step
+
+
+def check_rollback(history):
+    history.send(builders.node("n1"), builders.pod("p0", on="n1"))
+    manifests, gone = doomed_request()
+    request = history.send(manifests, delete=gone)
+    with history.database.read() as connection:
+        assert connection.scalar(select(requests.c.status).where(requests.c.id == request)) == "failed"
+    history.send(builders.pod("after", "0"))
+    assert "default/p0" in str(history.present())
 
 
 def check_history(database, seed, steps):
@@ -13,6 +26,7 @@ def check_history(database, seed, steps):
     history, workers = random_start(database, f"c{seed}", chance)
     for _ in range(steps):
         random_step(history, workers, chance)
+    check_rollback(history)
     history.assert_sound()
     # A state that is loaded afresh decides as the workers' long-lived ones did.
     for batch in chance.sample(range(1, history.revision + 1), steps // 3):

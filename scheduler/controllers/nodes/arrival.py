@@ -9,9 +9,9 @@ from scheduler.controllers.nodes.removal import displace, end_if_empty, forget_n
 from scheduler.controllers.nodes.revalidation import misfits, unbound_pods
 from scheduler.framework.cycle import Cycle, Forbidden, RequestState
 from scheduler.framework.interface import Peers
+from scheduler.framework.profile import Profile
 from scheduler.packing.market import daemon_charges
 from scheduler.packing.offers import catalog_price
-from scheduler.placement.profiles import Profile
 from scheduler.state.table import NodeTable
 
 # Every new node has these for a while, besides its NodePool's startupTaints.
@@ -142,8 +142,8 @@ class Arrivals:
             "node.starting" if node.planned else "node.arrived", node, request, {"planned": planned.name}
         )
         if node.name != planned.name and (load := state.index.loads.get(planned.name)):
-            for name in sorted(load.pods):
-                state.put("pod.moved", replace(state.all(Pod)[name], node=node.name), request)
+            pods = [state.all(Pod)[name] for name in sorted(load.pods)]
+            state.assign("pod.moved", [(pod, node.name, pod.decision) for pod in pods], request)
         end_if_empty(state, planned, request)
         self._doubted[node.name] = self._doubted.pop(planned.name, planned)
 
@@ -154,7 +154,7 @@ class Arrivals:
         purchase = replace(
             purchase,
             arrived=True,
-            deadline=None,
+            deadline=purchase.deadline if node.planned else None,
             daemon_requests=charge.daemon_requests,
             daemon_ports=charge.daemon_ports,
         )

@@ -1,6 +1,7 @@
 """Checks a proposal against the cluster as it is now, and buys what still holds."""
 
 import math
+from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -14,12 +15,12 @@ from scheduler.framework.context import PlacementContext
 from scheduler.framework.cycle import Cycle
 from scheduler.framework.extenders.rounds import ExtenderRound
 from scheduler.framework.priority import priority
+from scheduler.framework.profile import Profile
 from scheduler.framework.runtime import Framework
 from scheduler.packing.fitting import Fitting
 from scheduler.packing.limits import PurchaseLimits
 from scheduler.packing.options import MOST_OPTIONS, mix_of, narrow_to_limits, substitutes
-from scheduler.packing.refusals import refusal, why_not_alone
-from scheduler.placement.profiles import Profile
+from scheduler.packing.refusals import obstacle, refusal, why_not_alone
 from scheduler.placement.queue import line_up, serve
 from scheduler.state.classes import PodClass
 
@@ -28,78 +29,127 @@ _LONGEST_PREFIX = 57
 
 
 class _Order(NamedTuple):
-    offer: int
+    offer: int | None  # None if it can no longer be bought
     pods: list[str]
     options: tuple[str, ...] | None  # None once pods have been dropped: choose the type again
 
 
-def buy(cycle: Cycle, proposal: Proposal, profile: Profile) -> None:
-    state, fitting = cycle.state, Fitting(cycle.state, profile)
-    pods = state.all(Pod)
+_Group = list[_Order]
+
+
+def buy(cycle: Cycle, proposal: Proposal) -> None:
+    state, profile = cycle.state, cycle.profile
+    fitting, pods = Fitting(state, profile), state.all(Pod)
+    is_unchanged = state.revision == proposal.revision and not state.journal
+    repriced = not is_unchanged and proposal.market != fitting.market.digest
     asked = {name for name in state.index.awaiting_packer if pods[name].arrival <= proposal.arrivals}
-    orders, unclaimed = [], set(asked)
-    for node in proposal.nodes:
-        tenants = [name for name in dict.fromkeys(node.pods) if name in unclaimed]
-        if tenants and (row := fitting.market.find(node)) is not None:
-            unclaimed.difference_update(tenants)
-            orders.append(_Order(row, tenants, node.options if len(tenants) == len(node.pods) else None))
+    groups, unclaimed = [], set(asked)
+    for nodes in proposal.groups:
+        group = []
+        for node in nodes:
+            if tenants := [name for name in dict.fromkeys(node.pods) if name in unclaimed]:
+                unclaimed.difference_update(tenants)
+                options = node.options if len(tenants) == len(node.pods) else None
+                group.append(_Order(fitting.market.find(node), tenants, options))
+        if group:
+            groups.append(group)
 
     # Pods that fail the filters are dropped and the rest is checked again, since a spread may need them.
     objections: dict[str, Waiting] = {}
+    bound = None if repriced else proposal.lower_bound
     while True:
-        savepoint = state.savepoint()
-        orders = _affordable(cycle, fitting, orders)
-        failed = _move_in(cycle, profile, _plan_nodes(cycle, fitting, orders, proposal), orders, objections)
-        if not failed:
-            break
-        state.undo(savepoint)
-        orders = [
-            _Order(order.offer, staying, order.options if len(staying) == len(order.pods) else None)
-            for order in orders
-            if (staying := [name for name in order.pods if name not in failed])
-        ]
+        groups = _affordable(fitting, groups, repriced)
+        orders = [order for group in groups for order in group]
+        with state.trial() as trial:
+            planned = _plan_nodes(cycle, fitting, orders, proposal, bound)
+            if not (failed := _move_in(cycle, profile, planned, orders, objections)):
+                trial.keep()
+                break
+        groups = [rest for group in groups if (rest := _without(group, failed))]
     if orders:
         narrow_to_limits(state, fitting.market)
     # These leave the packer, which would only propose the same node again.
     for name, waiting in objections.items():
         state.put("pod.refused", replace(pods[name], waiting=waiting), pods[name].request)
         cycle.wants_retry |= waiting.retry
-    _answer_the_rest(cycle, proposal, profile, asked & state.index.awaiting_packer, bought_any=bool(orders))
+    unanswered = asked & state.index.awaiting_packer
+    _answer_the_rest(cycle, proposal, unanswered, is_stuck=is_unchanged and not orders, repriced=repriced)
 
 
-def _affordable(cycle: Cycle, fitting: Fitting, orders: list[_Order]) -> list[_Order]:
-    """The orders that the limits allow, each shrunk if it has lost pods, and with options that hold it."""
-    market, limits, kept = fitting.market, PurchaseLimits(cycle.state, fitting.market), []
-    known: dict[object, dict[str, int]] = {}
-    for offer, pods, options in orders:
-        mix = mix_of(pods, cycle.state)
-        key = (offer, *mix.items())
-        if key not in known:
-            known[key] = {
-                market.offers[row].type.name: row for row in substitutes(fitting, offer, mix).tolist()
-            }
-        able, own = known[key], market.offers[offer].type.name
-        if options is None:
-            affordable = limits.affordable()
-            options = tuple(name for name, row in able.items() if affordable[row])[:MOST_OPTIONS]
-            offer = able[options[0]] if options else offer
+def _without(group: _Group, failed: set[str]) -> _Group:
+    """A node alone goes on without the pods that failed, and a group of several ends with any of them."""
+    if all(failed.isdisjoint(order.pods) for order in group):
+        return group
+    staying = [name for name in group[0].pods if name not in failed]
+    return [_Order(group[0].offer, staying, None)] if staying and len(group) == 1 else []
+
+
+def _affordable(fitting: Fitting, groups: list[_Group], repriced: bool) -> list[_Group]:
+    """The groups that the limits allow. Those left out go back to the packer."""
+    state, limits = fitting.state, PurchaseLimits(fitting.state, fitting.market)
+    pods, known = state.all(Pod), dict[object, dict[str, int]]()
+    kept: list[_Group] = []
+    passed_over: list[_Group] = []
+    for group in groups:
+        left, chosen = limits.left, []
+        for order in group:
+            if (choice := _choose(fitting, order, limits, known, repriced)) is None:
+                limits.left = left
+                passed_over.append(group)
+                break
+            chosen.append(choice)
         else:
-            options = tuple(name for name in dict.fromkeys((own, *options)) if name == own or name in able)
-        if options and limits.spend(offer):
-            kept.append(_Order(offer, pods, options))
-    return kept
+            kept.append(chosen)
+    if not (limits and passed_over):
+        return kept
+
+    def priorities(group: _Group) -> Iterator[int]:
+        return (priority(state.specs[pods[name].spec], state) for order in group for name in order.pods)
+
+    # What is left under a limit goes to the most important pods, which may yet fit on other nodes.
+    highest = max(max(priorities(group)) for group in passed_over)
+    return [group for group in kept if min(priorities(group)) >= highest]
 
 
-def _plan_nodes(cycle: Cycle, fitting: Fitting, orders: list[_Order], proposal: Proposal) -> list[Node]:
+def _choose(
+    fitting: Fitting,
+    order: _Order,
+    limits: PurchaseLimits,
+    known: dict[object, dict[str, int]],
+    repriced: bool,
+) -> _Order | None:
+    """The order as it can be bought today, with options that hold its pods, and charged to the limits."""
+    market, (offer, pods, options) = fitting.market, order
+    if offer is None:
+        return None
+    mix = mix_of(pods, fitting.state)
+    if (key := (offer, *mix.items())) not in known:
+        known[key] = {market.offers[row].type.name: row for row in substitutes(fitting, offer, mix).tolist()}
+    able, own = known[key], market.offers[offer].type.name
+    undercut = repriced and (own not in able or market.prices[min(able.values())] < market.prices[offer])
+    if options is None or undercut:
+        affordable = limits.affordable()
+        options = tuple(name for name, row in able.items() if affordable[row])[:MOST_OPTIONS]
+        offer = able[options[0]] if options else offer
+    else:
+        others = [name for name in dict.fromkeys(options) if name != own and name in able]
+        options = (own, *(sorted(others, key=able.__getitem__) if repriced else others))
+    return _Order(offer, pods, options) if options and limits.spend(offer) else None
+
+
+def _plan_nodes(
+    cycle: Cycle, fitting: Fitting, orders: list[_Order], proposal: Proposal, bound: float | None
+) -> list[Node]:
     state, market = cycle.state, fitting.market
+    rows = [order.offer for order in orders if order.offer is not None]
     pod_count = sum(len(order.pods) for order in orders)
-    cost = round(math.fsum(market.offers[order.offer].price for order in orders), 9)
-    # The bound was worked out for all the proposal's pods.
-    bound = proposal.lower_bound if pod_count == sum(len(node.pods) for node in proposal.nodes) else None
+    cost = round(math.fsum(market.offers[row].price for row in rows), 9)
+    if pod_count != sum(len(node.pods) for node in proposal.nodes):
+        bound = None  # it was worked out for all the proposal's pods
     deadline = cycle.now + state.settings.launch_timeout if state.settings.readiness == "Reported" else None
     packings: dict[object, str] = {}
     nodes = []
-    for row, tenants, options in orders:
+    for row, (_, tenants, options) in zip(rows, orders, strict=True):
         offer = market.offers[row]
         key = offer.pool.name, offer.capacity_type, offer.price, options
         if key not in packings:
@@ -160,7 +210,7 @@ def _move_in(
             objections[pod.name] = objection
             failed.add(pod.name)
         else:
-            state.put("pod.packed", replace(pod, node=node, waiting=None), pod.request)
+            state.assign("pod.packed", ((pod, node, None),))
         return True
 
     lines = line_up(
@@ -202,15 +252,16 @@ def _refused_again(names: set[str], fitting: Fitting) -> dict[str, str]:
 
 
 def _answer_the_rest(
-    cycle: Cycle, proposal: Proposal, profile: Profile, names: set[str], bought_any: bool
+    cycle: Cycle, proposal: Proposal, names: set[str], *, is_stuck: bool, repriced: bool
 ) -> None:
     """Give the refusals that still hold. Other pods stay with the packer, unless that would never end."""
-    state = cycle.state
-    refusals = proposal.refusals
-    if refusals and state.counters.market_revision > proposal.revision:
+    state, refusals = cycle.state, proposal.refusals
+    fitting = Fitting(state, cycle.profile)
+    lasting = cache(lambda pod: "" if fitting.market.crowds_out(pod) else obstacle(pod, fitting))
+    if refusals and (repriced or state.counters.market_revision > proposal.revision):
         # Dropping them all would leave a request open for as long as the cluster keeps changing.
-        refusals = _refused_again(names & refusals.keys(), Fitting(state, profile))
-    if not bought_any and state.revision == proposal.revision and (lost := names - refusals.keys()):
+        refusals = _refused_again(names & refusals.keys(), fitting)
+    if is_stuck and (lost := names - refusals.keys()):
         cycle.faults.append(
             f"a {proposal.packer} plan for {len(lost)} pods failed the check on an unchanged cluster"
         )
@@ -219,7 +270,12 @@ def _answer_the_rest(
         (state.all(Pod)[name] for name in names & refusals.keys()), key=lambda pod: pod.arrival
     ):
         assert pod.waiting is not None
-        waiting = replace(pod.waiting, packing=False, refusal=refusals[pod.name])
+        waiting = replace(
+            pod.waiting,
+            packing=False,
+            refusal=refusals[pod.name],
+            obstacle=lasting(state.index.classes[pod.spec]),
+        )
         state.put("pod.refused", replace(pod, waiting=waiting), pod.request)
     # Pods that came after the snapshot get a window of their own.
     if state.counters.arrivals > proposal.arrivals and names <= refusals.keys():

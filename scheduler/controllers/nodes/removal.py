@@ -2,8 +2,6 @@
 
 from datetime import timedelta
 
-from msgspec.structs import replace
-
 from models.labels import CAPACITY_TYPE, ZONE
 from models.records import IdleNode, Node, Packing, Pod, SetAside
 from scheduler.controllers.sandboxes.holdings import delete_pods
@@ -15,7 +13,7 @@ SET_ASIDE_FOR = timedelta(minutes=3)
 
 
 def displace(state: ClusterState, pod: Pod, cause: str, request: str | None) -> None:
-    state.put("pod.displaced", replace(pod, node=None, decision=None, ready=False), request, {"cause": cause})
+    state.unassign("pod.displaced", [pod], request, {"cause": cause})
 
 
 def remove_node(

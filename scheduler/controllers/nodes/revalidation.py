@@ -12,8 +12,9 @@ from scheduler.framework.context import PlacementContext
 from scheduler.framework.cycle import RequestState
 from scheduler.framework.interface import Peers
 from scheduler.framework.priority import priority
+from scheduler.framework.profile import Profile
 from scheduler.framework.runtime import Framework
-from scheduler.placement.profiles import Profile
+from scheduler.placement.changes import filtered
 from scheduler.state import ClusterState
 from scheduler.state.classes import PodClass
 from scheduler.state.journal import Entry
@@ -41,16 +42,15 @@ def unbound_pods(state: ClusterState, nodes: Iterable[str]) -> list[Pod]:
 def misfits(state: ClusterState, pods: list[Pod], profile: Profile, doubt: Doubt) -> list[tuple[Pod, str]]:
     """Those that their node no longer holds, and why. Higher priority stays, and then the older."""
     pods = sorted(pods, key=lambda pod: (-priority(state.specs[pod.spec], state), pod.arrival))
-    savepoint = state.savepoint()
-    for pod in pods:
-        state.put("pod.lifted", replace(pod, node=None))
-    framework, found = Framework(PlacementContext(state), profile), []
-    for pod in pods:
-        if reason := _objection(pod, framework, doubt):
-            found.append((pod, reason))
-        else:
-            state.put("pod.placed", pod)
-    state.undo(savepoint)
+    found = []
+    with state.trial():
+        state.unassign("pod.lifted", pods)
+        framework = Framework(PlacementContext(state), profile)
+        for pod in pods:
+            if reason := _objection(pod, framework, doubt):
+                found.append((pod, reason))
+            else:
+                state.put("pod.placed", pod)
     return found
 
 
@@ -75,7 +75,7 @@ class Intrusions:
             if type(after) is Pod:
                 if after.node is not None and not after.phase and self._is_news(before, after, event.type):
                     self._newcomers.setdefault(after.node, set()).add(state.index.classes[after.spec])
-            elif type(after) is Node and type(before) is Node and _filtered(before) != _filtered(after):
+            elif type(after) is Node and type(before) is Node and filtered(before) != filtered(after):
                 self._changed.setdefault(after.name, before)
         self._all_newcomers = set[PodClass]().union(*self._newcomers.values())
 
@@ -115,8 +115,3 @@ class Intrusions:
         if peers.key == HOSTNAME:
             return peers.most is not None and not peers.classes.isdisjoint(self._newcomers.get(node.name, ()))
         return peers.most == 0 and not peers.classes.isdisjoint(self._all_newcomers)
-
-
-def _filtered(node: Node) -> object:
-    """What the filters read of a node."""
-    return node.labels, node.allocatable, node.taints, node.unschedulable, node.purchase

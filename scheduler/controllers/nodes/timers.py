@@ -2,34 +2,45 @@
 
 from datetime import datetime
 
+from msgspec.structs import replace
+
 from models.records import Cluster, IdleNode, Node, NodePool, Pod, SetAside
+from scheduler.controllers import Controller
 from scheduler.controllers.nodes.removal import remove_node, set_aside
 from scheduler.framework.cycle import Cycle
 from scheduler.state import ClusterState
+from scheduler.state.index import earliest
 from scheduler.state.journal import Reader
 
 _STAY_WITH_THEIR_NODE = ("DaemonSet/", "Node/")
 
 
-def wake_at(state: ClusterState) -> datetime | None:
-    index = state.index
-    timers = (
-        index.releases,
-        index.set_asides,
-        index.launches if state.settings.readiness == "Reported" else (),
-    )
-    return min((each[0][0] for each in timers if each), default=None)
+class Launches(Controller):
+    """Gives up on the nodes that are not ready in time, and takes back offerings whose time aside is over."""
 
+    def step(self) -> None:
+        cycle, state, index = self._cycle, self._state, self._state.index
+        for name in cycle.due(index.set_asides):
+            state.remove("offering.restored", state.all(SetAside)[name])
+        if state.settings.readiness != "Reported":
+            return
+        # Format 1 dropped the deadline when a node arrived, and nodes bought under Assumed have none.
+        for node in map(state.all(Node).__getitem__, sorted(index.starting_with_no_deadline)):
+            assert node.purchase is not None
+            purchase = replace(node.purchase, deadline=cycle.now + state.settings.launch_timeout)
+            state.put("node.starting", replace(node, purchase=purchase), detail={"planned": node.name})
+        for name in cycle.due(index.launches):
+            node = state.all(Node)[name]
+            arrived = node.purchase and node.purchase.arrived
+            set_aside(
+                cycle, node, "the node never became ready" if arrived else "the node never arrived", None
+            )
+            what = "become ready" if arrived else "arrive"
+            remove_node(state, node, "node.expired", None, f"it did not {what} within launchTimeout")
 
-def expire(cycle: Cycle) -> None:
-    """Give up on planned nodes that never came, and take back offerings whose time aside is over."""
-    state, index = cycle.state, cycle.state.index
-    while index.set_asides and index.set_asides[0][0] <= cycle.now:
-        state.remove("offering.restored", state.all(SetAside)[index.set_asides[0][1]])
-    while state.settings.readiness == "Reported" and index.launches and index.launches[0][0] <= cycle.now:
-        node = state.all(Node)[index.launches[0][1]]
-        set_aside(cycle, node, "the node never arrived", None)
-        remove_node(state, node, "node.expired", None, "it did not arrive within launchTimeout")
+    def wake_at(self) -> datetime | None:
+        index, waits = self._state.index, self._state.settings.readiness == "Reported"
+        return earliest(index.set_asides, index.launches) if waits else earliest(index.set_asides)
 
 
 def _goes_with_its_node(pod: Pod, state: ClusterState) -> bool:
@@ -39,18 +50,21 @@ def _goes_with_its_node(pod: Pod, state: ClusterState) -> bool:
     return tied and spec.controller.startswith(_STAY_WITH_THEIR_NODE)
 
 
-class Releaser:
+class Releaser(Controller):
     """Releases the nodes that we bought once they have been empty for their NodePool's consolidateAfter."""
 
+    waits_for_the_others = True  # a pending pod may yet take an empty node
+
     def __init__(self, cycle: Cycle) -> None:
-        self._cycle = cycle
-        self._state = cycle.state
+        super().__init__(cycle)
         self._reader = Reader(cycle.state.journal)
 
+    def wake_at(self) -> datetime | None:
+        return earliest(self._state.index.releases)
+
     def step(self) -> None:
-        """Call it only when every pending pod has had its turn, so that no node is released too soon."""
         state, entries = self._state, self._reader.unread()
-        if not state.index.packed:
+        if not state.index.packed or not self._cycle.timers_fire:
             return
         touched: set[str | None] = set()
         for event, before in entries:
@@ -65,8 +79,8 @@ class Releaser:
         nodes = state.all(Node)
         for name in sorted(name for name in touched if name and name in nodes):
             self._note(nodes[name])
-        while (releases := state.index.releases) and releases[0][0] <= self._cycle.now:
-            remove_node(state, nodes[releases[0][1]], "node.released", None, "it stayed empty")
+        for name in self._cycle.due(state.index.releases):
+            remove_node(state, nodes[name], "node.released", None, "it stayed empty")
 
     def _note(self, node: Node) -> None:
         state = self._state

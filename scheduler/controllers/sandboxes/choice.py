@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from models.records import BatchSandbox, Pool, PoolProfile, Waiting
+from scheduler.state.sandbox_index import CAPACITY_EXHAUSTED
 from scheduler.state.selectors import admits, describe, matches
-
-# Among a waiting sandbox's reasons when some pool lacks only room, so that waiting can help.
-CAPACITY_EXHAUSTED = "PoolCapacityExhausted"
 
 
 class Candidate(NamedTuple):
@@ -104,9 +102,10 @@ class Choice:
         for pool, failures in self.rejected.items():
             lines.append(f"  {pool}: " + "; ".join(f"{name}: {why}" for name, why in failures.items()))
         reasons = Counter(name for failures in self.rejected.values() for name in failures)
-        if only_full := sum(list(failures) == ["capacity"] for failures in self.rejected.values()):
-            reasons[CAPACITY_EXHAUSTED] = only_full
-        return Waiting("\n".join(lines), dict(reasons))
+        full = tuple(pool for pool, failures in self.rejected.items() if list(failures) == ["capacity"])
+        if full:
+            reasons[CAPACITY_EXHAUSTED] = len(full)
+        return Waiting("\n".join(lines), dict(reasons), full_pools=full)
 
 
 def choose_pool(sandbox: BatchSandbox, candidates: Iterable[Candidate], profile: PoolProfile) -> Choice:

@@ -1,13 +1,18 @@
 """Brings the pools and sandboxes that a batch touched to where they should be."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from heapq import merge
+from itertools import groupby
 
 from msgspec.structs import replace
+from sortedcontainers import SortedList
 
 from models.records import BatchSandbox, Cluster, Pod, Pool, Recycling
-from scheduler.controllers.sandboxes.choice import CAPACITY_EXHAUSTED, Candidate, choose_pool
+from scheduler.controllers import Controller
+from scheduler.controllers.sandboxes.choice import Candidate, choose_pool
 from scheduler.controllers.sandboxes.holdings import in_line, lose, remove_sandbox, settled, tell
 from scheduler.controllers.sandboxes.making import PodMaker
 from scheduler.controllers.sandboxes.pools import PoolPass, tend_missing_pool
@@ -15,17 +20,12 @@ from scheduler.controllers.sandboxes.recycling import end_restarts
 from scheduler.controllers.sandboxes.standalone import tend_standalone
 from scheduler.framework.cycle import Cycle
 from scheduler.state import ClusterState
+from scheduler.state.index import earliest
 from scheduler.state.journal import Reader
-from scheduler.state.sandbox_index import ANY_POOL, age, namespace_of, owner_of
+from scheduler.state.sandbox_index import ANY_POOL, Age, age, namespace_of, owner_of
 
 # Losses after which the same pod is still there, with whatever its sandbox left in it.
 _SURVIVED = ("terminating", "left its pool", "lost its node")
-
-
-def wake_at(state: ClusterState) -> datetime | None:
-    """When the next sandbox expires or the next restart is overdue."""
-    index = state.sandbox_index
-    return min((times[0][0] for times in (index.expiries, index.restart_deadlines) if times), default=None)
 
 
 @dataclass
@@ -35,26 +35,27 @@ class _Agenda:
     pools: set[str] = field(default_factory=set)
     standalone: set[str] = field(default_factory=set)
     choosing: set[str] = field(default_factory=set)
-    roomier: set[str] = field(default_factory=set)  # namespaces where some pool has more room than before
+    roomier: set[str] = field(default_factory=set)  # pools that have more room than before
     losses: defaultdict[str, dict[str, str]] = field(default_factory=lambda: defaultdict(dict))
 
 
-class Reconciler:
-    def __init__(self, cycle: Cycle, *, timers: bool = True) -> None:
-        self._cycle = cycle
-        self._timers = timers
-        self._state = cycle.state
+class Sandboxes(Controller):
+    def __init__(self, cycle: Cycle) -> None:
+        super().__init__(cycle)
         self._index = cycle.state.sandbox_index
         self._reader = Reader(cycle.state.journal)
         self._maker = PodMaker(cycle)
         self._agenda = _Agenda()
 
+    def wake_at(self) -> datetime | None:
+        return earliest(self._index.expiries, self._index.restart_deadlines)
+
     def step(self) -> None:
-        """Call it again, with placement in between, until it adds nothing to the journal."""
         state, sandboxes = self._state, self._state.all(BatchSandbox)
         self.record_losses()
-        if self._timers:
-            self._expire()
+        for name in self._cycle.due(self._index.expiries):
+            remove_sandbox(state, "sandbox.expired", sandboxes[name], None)
+        if self._cycle.timers_fire:
             end_restarts(self._cycle)
         self._read_journal()
         self._choose_pools()
@@ -87,7 +88,7 @@ class Reconciler:
                 if isinstance(before, BatchSandbox) and before.pool is not None:
                     self._agenda.pools.add(before.pool)
                     if _demand(after, before.pool) < _demand(before, before.pool):
-                        self._agenda.roomier.add(namespace_of(before.name))
+                        self._agenda.roomier.add(before.pool)
             elif isinstance(record, Pool):
                 self._agenda.pools.add(record.name)
                 changed_namespaces.add(namespace_of(record.name))
@@ -118,8 +119,8 @@ class Reconciler:
                 self._agenda.standalone.add(owner)
         if before is None:
             return
-        if before.recycling:
-            self._agenda.roomier.add(namespace_of(before.name))
+        if before.recycling and before.pool:
+            self._agenda.roomier.add(before.pool)
         if (holder := self._index.holder(before.name)) and (cause := self._loss(before, after)):
             self._agenda.losses[holder].setdefault(before.name, cause)
 
@@ -151,22 +152,11 @@ class Reconciler:
                     state.put("pod.released", replace(pod, recycling=Recycling()), detail={"sandbox": name})
         self._agenda.losses.clear()
 
-    def _expire(self) -> None:
-        expiries = self._index.expiries
-        while expiries and expiries[0][0] <= self._cycle.now:
-            remove_sandbox(
-                self._state, "sandbox.expired", self._state.all(BatchSandbox)[expiries[0][1]], None
-            )
-
     def _choose_pools(self) -> None:
         state, agenda, sandboxes = self._state, self._agenda, self._state.all(BatchSandbox)
-        hopeful = {
-            name
-            for namespace in agenda.roomier
-            for name in self._index.choosing.get(namespace, ())
-            if (waiting := sandboxes[name].waiting) and CAPACITY_EXHAUSTED in waiting.reasons
-        }
-        for sandbox in sorted((sandboxes[n] for n in agenda.choosing | hopeful if n in sandboxes), key=age):
+        asked = sorted(age(sandboxes[name]) for name in agenda.choosing if name in sandboxes)
+        for (_, name), _ in groupby(merge(asked, *map(self._in_line_for, sorted(agenda.roomier)))):
+            sandbox = sandboxes[name]
             if sandbox.pool is not None or sandbox.pool_ref != ANY_POOL:
                 continue
             choice = choose_pool(sandbox, pool_candidates(state, sandbox), state.settings.pool_profile)
@@ -178,6 +168,24 @@ class Reconciler:
             elif sandbox.name in agenda.choosing:
                 # A retry that fails again is not recorded, or each release would rewrite all that wait.
                 tell(state, sandbox, choice.refusal())
+
+    def _in_line_for(self, name: str) -> Iterator[Age]:
+        """The sandboxes that the pool refused only for being full, oldest first, while it has room."""
+        pool, index = self._state.all(Pool).get(name), self._index
+        # Format 1 did not say which pools those were, so such sandboxes are filed under their namespace.
+        for line in merge(*(_onwards(index.awaiting_room, key) for key in (name, namespace_of(name)))):
+            book = index.book(name)
+            if pool is None or (room := pool.pool_max - book.held - book.wanted) <= 0:
+                return
+            if self._state.all(BatchSandbox)[line[1]].replicas <= room:
+                yield line
+
+
+def _onwards(lines: Mapping[str, SortedList[Age]], key: str) -> Iterator[Age]:
+    """Each in order, though the line changes meanwhile."""
+    last = None
+    while last := next(lines[key].irange(last, inclusive=(False, True)), None) if key in lines else None:
+        yield last
 
 
 def pool_candidates(state: ClusterState, sandbox: BatchSandbox) -> list[Candidate]:

@@ -40,8 +40,8 @@ def end_restarts(cycle: Cycle) -> None:
     """Delete the pods whose restart is overdue, and free the rest if reports are no longer waited for."""
     state = cycle.state
     deadlines = state.sandbox_index.restart_deadlines
-    while deadlines and deadlines[0][0] <= cycle.now:
-        delete_pods(state, [deadlines[0][1]], "restart timed out")
+    for name in cycle.due(deadlines):
+        delete_pods(state, [name], "restart timed out")
     while deadlines and state.settings.readiness == "Assumed":
         pod = state.all(Pod)[deadlines[0][1]]
         state.put("pod.recycled", replace(pod, recycling=None), detail={"strategy": "Restart"})

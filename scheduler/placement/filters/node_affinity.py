@@ -1,21 +1,18 @@
 """The node selector and required node affinity."""
 
-from collections.abc import Iterable
-
-import numpy as np
+from collections.abc import Iterable, Iterator
 
 from models.specs import NodeTerm, Requirement
 from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import Check, Veto, fixed
+from scheduler.framework.refusal import Refusal
 from scheduler.state.classes import PodClass
 from scheduler.state.selectors import well_formed
 from scheduler.state.table import Mask, NodeTable
 
-
-def _named(names: Iterable[str], nodes: NodeTable) -> Mask:
-    mask = np.zeros(nodes.size, bool)
-    mask[[nodes.rows[name] for name in names if name in nodes.rows]] = True
-    return mask
+_UNMATCHED = "node(s) didn't match Pod's node affinity/selector"
+_NOT_NAMED = "node(s) didn't satisfy plugin(s) [NodeAffinity]"
+_CONFLICT = "pod affinity terms conflict"
 
 
 def _is_name_test(field: Requirement) -> bool:
@@ -28,7 +25,7 @@ def meeting(term: NodeTerm, nodes: NodeTable) -> Mask:
         return ~nodes.everywhere
     mask = nodes.matching(term.labels)
     for field in term.fields:
-        mask = mask & (_named(field.values, nodes) == (field.operator == "In"))
+        mask = mask & (nodes.named(field.values) == (field.operator == "In"))
     return mask
 
 
@@ -55,7 +52,11 @@ class NodeAffinity:
     def checks(self, pod: PodClass, context: PlacementContext) -> list[Check]:
         if not pod.spec.node_selector and pod.spec.node_terms is None:
             return []
-        return fixed("node(s) didn't match Pod's node affinity/selector", wanted(pod, context.nodes))
+        return fixed(_UNMATCHED, wanted(pod, context.nodes))
+
+    def refusals(self, pod: PodClass) -> Iterator[Refusal]:
+        if pod.spec.node_selector or pod.spec.node_terms is not None:
+            yield Refusal(self.name, _UNMATCHED, (pod.spec.node_selector, pod.spec.node_terms))
 
 
 class PinnedNodes:
@@ -73,5 +74,9 @@ class PinnedNodes:
                 return []
             names |= set.intersection(*pins)
         if not names:
-            raise Veto("pod affinity terms conflict")
-        return fixed("node(s) didn't satisfy plugin(s) [NodeAffinity]", _named(names, context.nodes))
+            raise Veto(_CONFLICT)
+        return fixed(_NOT_NAMED, context.nodes.named(names))
+
+    def refusals(self, pod: PodClass) -> Iterator[Refusal]:
+        if (terms := pod.spec.node_terms) and all(term.fields for term in terms):
+            yield from (Refusal(self.name, reason, terms) for reason in (_NOT_NAMED, _CONFLICT))

@@ -1,6 +1,6 @@
 """Host ports."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from models.labels import HOSTNAME
 from models.specs import ANY_ADDRESS, HostPort
 from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import Check, Peers, Reach, fixed
+from scheduler.framework.refusal import ANY_POD_LEFT, Refusal
 from scheduler.state.classes import PodClass
 
 _REASON = "node(s) didn't have free ports for the requested pod ports"
@@ -35,8 +36,11 @@ class NodePorts:
             return fixed(_REASON, ~np.array(taken, bool))
 
         by_port = context.state.index.by_port
-        rivals = frozenset(
-            other for port in ports for other in by_port.of(port.port) if clash(ports, other.spec.ports)
+        rivals = context.shared(
+            ports,
+            lambda: frozenset(
+                other for port in ports for other in by_port.of(port.port) if clash(ports, other.spec.ports)
+            ),
         )
         tally = context.tally(rivals)
         free = Check(_REASON, lambda rows: tally.counts()[rows] == 0, Reach.NODE, Peers(rivals, HOSTNAME, 0))
@@ -44,3 +48,9 @@ class NodePorts:
         if pod.spec.controller.startswith("DaemonSet/"):
             return [free]
         return [*context.nodes.cached((self.name, ports), daemon_ports), free]
+
+    def refusals(self, pod: PodClass) -> Iterator[Refusal]:
+        if pod.spec.ports:
+            basis = pod.spec.ports, pod.spec.controller.startswith("DaemonSet/")
+            # Not only the port's holder: format 1 kept this reason after the port came free on a full node.
+            yield Refusal(self.name, _REASON, basis, (ANY_POD_LEFT,), resolvable=True)

@@ -1,9 +1,16 @@
 """Room for the pod's requests, under any resource name."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import Check, Reach
+from scheduler.framework.refusal import (
+    ANY_POD_LEFT,
+    Refusal,
+)
 from scheduler.state.classes import PodClass
 from scheduler.state.load import NO_LOAD
 from scheduler.state.table import ALL, NodeTable, Numbers, Rows
@@ -11,7 +18,11 @@ from scheduler.state.table import ALL, NodeTable, Numbers, Rows
 NAME = "NodeResourcesFit"
 
 
-def _room(reason: str, nodes: NodeTable, resource: str, amount: int) -> Check:
+def _reason(resource: str) -> str:
+    return "Too many pods" if resource == "pods" else f"Insufficient {resource}"
+
+
+def _room(nodes: NodeTable, resource: str, amount: int) -> Check:
     column = nodes.column(resource)
 
     def passes(rows: Rows) -> Numbers:
@@ -19,7 +30,7 @@ def _room(reason: str, nodes: NodeTable, resource: str, amount: int) -> Check:
             return nodes.everywhere if rows is ALL else nodes.everywhere[rows]
         return column.free[rows] >= amount
 
-    return Check(reason, passes, Reach.NODE)
+    return Check(_reason(resource), passes, Reach.NODE, always_reported=True)
 
 
 def _with_kept_room(
@@ -39,16 +50,15 @@ def _with_kept_room(
         mask[own] = [fits(row) for row in own]
         return mask
 
-    return Check(check.reason, passes, Reach.NODE)
+    return replace(check, passes=passes)
 
 
-def _daemons_own_rows(pod: PodClass, context: PlacementContext) -> list[int]:
+def _daemon_and_nodes(pod: PodClass) -> tuple[str, list[str]]:
     """The DaemonSet controller ties each of its pods to a node by name."""
     kind, _, name = pod.spec.controller.partition("/")
-    if kind != "DaemonSet" or not context.state.get(kind, f"{pod.spec.namespace}/{name}"):
-        return []
     fields = (each for term in pod.spec.node_terms or () for each in term.fields if each.operator == "In")
-    return [context.nodes.rows[node] for each in fields for node in each.values if node in context.nodes.rows]
+    nodes = [node for each in fields for node in each.values] if kind == "DaemonSet" else []
+    return f"{pod.spec.namespace}/{name}", nodes
 
 
 @dataclass(frozen=True)
@@ -61,18 +71,27 @@ class NodeResourcesFit:
         group, slash, _ = resource.partition("/")
         return not slash or (resource not in self.ignored and group not in self.ignored_groups)
 
+    def needs(self, pod: PodClass) -> list[tuple[str, int]]:
+        """The amounts that a node must have free, the pod's slot first."""
+        requests = sorted(pod.spec.requests.items())
+        return [("pods", 1), *(each for each in requests if "/" not in each[0] or self.counts(each[0]))]
+
     def checks(self, pod: PodClass, context: PlacementContext) -> list[Check]:
-        checks = [_room("Too many pods", context.nodes, "pods", 1)]
-        for resource, amount in sorted(pod.spec.requests.items()):
-            if "/" not in resource or self.counts(resource):
-                checks.append(_room(f"Insufficient {resource}", context.nodes, resource, amount))
-        if pod.spec.node_terms and (own := _daemons_own_rows(pod, context)):
-            wanted = [
-                ("pods", 1),
-                *(each for each in sorted(pod.spec.requests.items()) if self.counts(each[0])),
-            ]
-            return [
-                _with_kept_room(check, context, own, *each)
-                for check, each in zip(checks, wanted, strict=True)
-            ]
+        needs, rows = self.needs(pod), context.nodes.rows
+        checks = [_room(context.nodes, resource, amount) for resource, amount in needs]
+        if pod.spec.node_terms:
+            daemon, nodes = _daemon_and_nodes(pod)
+            if context.state.get("DaemonSet", daemon) and (own := [rows[n] for n in nodes if n in rows]):
+                return [
+                    _with_kept_room(each, context, own, *n) for each, n in zip(checks, needs, strict=True)
+                ]
         return checks
+
+    def refusals(self, pod: PodClass) -> Iterator[Refusal]:
+        # A daemon's pod may also take room that is not free, but kept for it.
+        is_daemon = bool(_daemon_and_nodes(pod)[1])
+        for need in self.needs(pod):
+            if is_daemon:
+                yield Refusal(NAME, _reason(need[0]), pod.digest, (ANY_POD_LEFT,), resolvable=True)
+            else:
+                yield Refusal(NAME, _reason(need[0]), resolvable=True, need=need)

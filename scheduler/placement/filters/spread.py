@@ -1,19 +1,21 @@
 """Topology spread constraints that say DoNotSchedule."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from models.specs import Spread
 from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import Check, Peers, Reach, fixed
+from scheduler.framework.refusal import ANY_NODE, Change, Refusal, hints, term_topics
 from scheduler.placement.filters.node_affinity import wanted
 from scheduler.placement.filters.taints import tolerated
-from scheduler.state.classes import PodClass, with_own_labels
+from scheduler.state.classes import PodClass, Term, with_own_labels
 from scheduler.state.selectors import matches
 from scheduler.state.table import Mask, NodeTable, Rows
 
 _REASON = "node(s) didn't match pod topology spread constraints"
+_NO_LABEL = f"{_REASON} (missing required label)"
 
 
 def with_every_key(constraints: Iterable[Spread], nodes: NodeTable) -> Mask:
@@ -54,10 +56,20 @@ class PodTopologySpread:
         keyed = with_every_key(hard, context.nodes)
         checks = []
         for constraint in hard:
-            checks += fixed(
-                f"{_REASON} (missing required label)", context.nodes.domains(constraint.key).labelled
-            )
+            checks += fixed(_NO_LABEL, context.nodes.domains(constraint.key).labelled)
             checks.append(
                 _skew_check(constraint, keyed & included(constraint, pod, context.nodes), pod, context)
             )
         return checks
+
+    def refusals(self, pod: PodClass) -> Iterator[Refusal]:
+        spec = pod.spec
+        if not (hard := tuple(each for each in spec.spreads if each.hard)):
+            return
+        yield Refusal(self.name, _NO_LABEL, tuple(each.key for each in hard))
+        selectors = (with_own_labels(each.selector, spec.labels, each.match_label_keys) for each in hard)
+        terms = tuple(Term("", selector, (spec.namespace,)) for selector in selectors)
+        counts_itself = tuple(matches(term.selector, spec.labels) for term in terms)
+        basis = hard, terms, counts_itself, spec.node_selector, spec.node_terms, spec.tolerations
+        changes = (*hints(term_topics(terms), Change.LANDED, Change.LEFT), ANY_NODE)
+        yield Refusal(self.name, _REASON, basis, changes, resolvable=True)

@@ -5,10 +5,12 @@ import numpy as np
 from models.specs import Taint
 from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import Check, fixed
+from scheduler.framework.refusal import Refusal
 from scheduler.state.classes import PodClass
 from scheduler.state.selectors import tolerates
 from scheduler.state.table import Ints, Mask, NodeTable
 
+_REASON = "node(s) had untolerated taint(s)"
 _REFUSING = ("NoSchedule", "NoExecute")
 
 
@@ -17,9 +19,9 @@ def untolerated(pod: PodClass, nodes: NodeTable, effects: tuple[str, ...]) -> In
 
     def rows_by_taint() -> dict[Taint, list[int]]:
         rows: dict[Taint, list[int]] = {}
-        for row, node in enumerate(nodes.nodes):
+        for name, node in nodes.tainted.items():
             for taint in node.taints:
-                rows.setdefault(taint, []).append(row)
+                rows.setdefault(taint, []).append(nodes.rows[name])
         return rows
 
     def count() -> Ints | None:
@@ -41,9 +43,12 @@ class TaintToleration:
     name = "TaintToleration"
 
     def checks(self, pod: PodClass, context: PlacementContext) -> list[Check]:
-        if not context.nodes.any_taints:
+        if not context.nodes.tainted:
             return []
         return context.nodes.cached(
             (self.name, pod.spec.tolerations),
-            lambda: fixed("node(s) had untolerated taint(s)", tolerated(pod, context.nodes)),
+            lambda: fixed(_REASON, tolerated(pod, context.nodes)),
         )
+
+    def refusals(self, pod: PodClass) -> list[Refusal]:
+        return [Refusal(self.name, _REASON, pod.spec.tolerations)]

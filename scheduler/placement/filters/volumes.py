@@ -3,12 +3,19 @@
 from collections.abc import Iterator
 
 import numpy as np
+from msgspec.structs import replace
 
 from models.labels import BETA_REGION, BETA_ZONE, HOSTNAME, REGION, ZONE
 from models.records import PersistentVolume, PersistentVolumeClaim
 from models.specs import NodeTerm, PodSpec, Requirement
 from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import Check, Peers, Reach, Veto, fixed
+from scheduler.framework.refusal import (
+    Change,
+    Refusal,
+    hints,
+    volume_claim_topics,
+)
 from scheduler.placement.filters.node_affinity import meeting_any
 from scheduler.state import ClusterState
 from scheduler.state.bridging import is_bridged
@@ -16,10 +23,12 @@ from scheduler.state.classes import PodClass
 from scheduler.state.table import Mask, Rows
 
 _CURRENT_NAMES = {BETA_ZONE: ZONE, BETA_REGION: REGION, ZONE: ZONE, REGION: REGION}
-IN_USE = (
+_IN_USE = (
     "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode "
     "already in-use by another pod"
 )
+_UNREACHABLE = "node(s) didn't match PersistentVolume's node affinity"
+_OTHER_ZONE = "node(s) had no available volume zone"
 _UNBOUND = "pod has a PersistentVolumeClaim that is missing or unbound, and Podstow binds no volumes"
 
 
@@ -30,11 +39,16 @@ def volumes(spec: PodSpec, state: ClusterState) -> Iterator[PersistentVolume | N
         yield state.all(PersistentVolume).get(claim.volume) if claim else None
 
 
-def one_pod_claims(spec: PodSpec, state: ClusterState) -> list[str]:
+def _one_pod_claims(spec: PodSpec, state: ClusterState) -> list[str]:
     claims = state.all(PersistentVolumeClaim)
     return [
         name for name in spec.claims if (claim := claims.get(f"{spec.namespace}/{name}")) and claim.one_pod
     ]
+
+
+def _refusals(name: str, pod: PodClass, *reasons: str) -> list[Refusal]:
+    changes = hints(volume_claim_topics(pod), Change.OBJECT)
+    return [Refusal(name, reason, changes, changes) for reason in reasons] if changes else []
 
 
 class VolumeRestrictions:
@@ -43,7 +57,7 @@ class VolumeRestrictions:
     name = "VolumeRestrictions"
 
     def checks(self, pod: PodClass, context: PlacementContext) -> list[Check]:
-        if not pod.spec.claims or not (claims := one_pod_claims(pod.spec, context.state)):
+        if not pod.spec.claims or not (claims := _one_pod_claims(pod.spec, context.state)):
             return []
         by_claim = context.state.index.by_claim
         rivals = frozenset(other for claim in claims for other in by_claim.of((pod.spec.namespace, claim)))
@@ -55,7 +69,14 @@ class VolumeRestrictions:
             return np.full(context.nodes.size, not in_use)[rows]
 
         # The packer reads the first as a rule within a node, and the second as one between its new nodes.
-        return [Check(IN_USE, passes, Reach.CLUSTER, Peers(rivals, key, 0)) for key in (HOSTNAME, REGION)]
+        return [Check(_IN_USE, passes, Reach.CLUSTER, Peers(rivals, key, 0)) for key in (HOSTNAME, REGION)]
+
+    def refusals(self, pod: PodClass) -> list[Refusal]:
+        left = hints(volume_claim_topics(pod), Change.LEFT)
+        return [
+            replace(each, hints=each.hints + left, resolvable=True)
+            for each in _refusals(self.name, pod, _IN_USE)
+        ]
 
 
 class VolumeBinding:
@@ -76,7 +97,10 @@ class VolumeBinding:
                 mask = mask & meeting_any(
                     (NodeTerm(term.labels) for term in volume.node_terms), context.nodes
                 )
-        return fixed("node(s) didn't match PersistentVolume's node affinity", mask)
+        return fixed(_UNREACHABLE, mask)
+
+    def refusals(self, pod: PodClass) -> list[Refusal]:
+        return _refusals(self.name, pod, _UNREACHABLE, _UNBOUND)
 
 
 class VolumeZone:
@@ -96,4 +120,7 @@ class VolumeZone:
                 renamed = (Requirement(key, "DoesNotExist"), Requirement(_CURRENT_NAMES[key], "In", values))
                 mask = mask & (as_written | nodes.matching(renamed))
         zoneless = nodes.matching(tuple(Requirement(key, "DoesNotExist") for key in _CURRENT_NAMES))
-        return fixed("node(s) had no available volume zone", mask | zoneless)
+        return fixed(_OTHER_ZONE, mask | zoneless)
+
+    def refusals(self, pod: PodClass) -> list[Refusal]:
+        return _refusals(self.name, pod, _OTHER_ZONE)

@@ -25,7 +25,7 @@ class ImageLocality:
     name = "ImageLocality"
 
     def score(self, pod: PodClass, context: PlacementContext) -> Score:
-        if not context.nodes.any_images:
+        if not context.nodes.with_images:
             return 0
         nodes, images = context.nodes, pod.spec.init_images + pod.spec.images
 

@@ -10,5 +10,5 @@ class TaintToleration:
     name = "TaintToleration"
 
     def score(self, pod: PodClass, context: PlacementContext) -> Score:
-        counts = untolerated(pod, context.nodes, ("PreferNoSchedule",)) if context.nodes.any_taints else None
+        counts = untolerated(pod, context.nodes, ("PreferNoSchedule",)) if context.nodes.tainted else None
         return 100 if counts is None else Relative(lambda feasible: 100 - scaled(counts, feasible))

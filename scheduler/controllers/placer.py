@@ -1,33 +1,30 @@
 """Places the pending pods that are due, and says why the rest wait."""
 
 from collections import deque
-from collections.abc import Sequence
+from datetime import datetime
 from functools import partial
 from operator import itemgetter
 
 from msgspec.structs import replace
 
-from models.records import InstanceType, Pod, Service, Waiting, Workload
+from models.records import InstanceType, Pod, Waiting
+from scheduler.controllers import Controller, retries
+from scheduler.controllers.second_look import SecondLook
 from scheduler.framework.context import PlacementContext
 from scheduler.framework.cycle import Cycle
 from scheduler.framework.extenders.rounds import ExtenderRound, concerned
 from scheduler.framework.filter_runner import FilterRunner
-from scheduler.framework.observer import Observer
 from scheduler.framework.priority import priority
 from scheduler.framework.ranking import Ranking
 from scheduler.framework.runtime import Framework
-from scheduler.placement import retries
-from scheduler.placement.profiles import Profile
+from scheduler.placement.backlog import Backlog
 from scheduler.placement.queue import Line, serve
 from scheduler.placement.relevance import narrowed
-from scheduler.placement.requeue import Requeue
 from scheduler.state import ClusterState
 from scheduler.state.classes import PodClass
 from scheduler.state.journal import Entry, Reader
 
 GATED = Waiting("Scheduling is blocked due to non-empty scheduling gates")
-# Past this many freed nodes, running the filters is quicker than looking at each node.
-_MOST_FREED_NODES = 16
 # Up to this many classes, asking every rule is quicker than finding which of them matter.
 _FEW_CLASSES = 8
 
@@ -44,29 +41,50 @@ def is_ours(pod: Pod, state: ClusterState) -> bool:
     return _is_for_us(pod_class, state) or (is_warm and not pod_class.spec.terminating)
 
 
-class Placer:
-    def __init__(self, cycle: Cycle, profile: Profile, observer: Observer | None) -> None:
-        self._cycle = cycle
-        self._state = cycle.state
-        self._profile = profile
-        self._observer = observer
+def _untried(entries: list[Entry]) -> set[str]:
+    records = (event.record for event, _ in entries)
+    return {pod.name for pod in records if type(pod) is Pod and pod.node is None and pod.waiting is None}
+
+
+def _same_answer(one: Waiting, other: Waiting) -> bool:
+    """The numbers of nodes may differ. To write them again would cost each change the whole backlog."""
+    if not one.reasons or one.reasons.keys() != other.reasons.keys():
+        return one == other
+    return replace(one, verdict=other.verdict, reasons=other.reasons) == other
+
+
+class Placer(Controller):
+    def __init__(self, cycle: Cycle) -> None:
+        super().__init__(cycle)
+        self._profile = cycle.profile
+        self._observer = cycle.observer
         self._reader = Reader(cycle.state.journal)
-        self._some_rotate = any(each.rotates_ties for each in profile.family())
+        self._some_rotate = any(each.rotates_ties for each in self._profile.family())
+        self._second_look: SecondLook
+
+    def wake_at(self) -> datetime | None:
+        return self._state.counters.retry_at
 
     def step(self) -> None:
-        state = self._state
-        entries = self._reader.unread()
+        index, entries = self._state.index, self._reader.unread()
         retried = retries.take_due(self._cycle)
-        if not state.index.pending or not ((requeue := self._requeue(entries)) or retried):
-            return
+        if index.pending and (entries or retried):
+            self._place(entries, retried)
+        if index.waits and not index.awaiting_packer:
+            # The batch that makes a backlog pays for filing it, and not the next small request.
+            Backlog.of(self._state, self._profile)
+
+    def _place(self, entries: list[Entry], retried: set[str]) -> None:
+        state = self._state
         framework = Framework(PlacementContext(state), self._profile)
-        due, reopened = self._due(requeue, retried, framework)
+        self._second_look = SecondLook(self._cycle, entries, framework)
+        due = self._due(retried | _untried(entries))
         lines = self._line_up(self._schedulable(due), framework.context)
         if len(lines) > _FEW_CLASSES:
             framework.batch_profile = narrowed(self._profile, framework.context)
         stuck = serve(
             lines,
-            partial(self._attempt_with_extenders, framework, reopened)
+            partial(self._attempt_with_extenders, framework)
             if self._cycle.calls.extenders
             else partial(self._attempt, framework),
             framework.counts_any,
@@ -77,46 +95,19 @@ class Placer:
             if self._observer is not None:
                 self._observer.refused([pod for _, pod in line.entries], line.pod, framework)
             for _, pod in line.entries:
-                self._wait(pod, self._with_purchase(verdict, pod, line.pod in reopened))
+                self._wait(pod, self._with_purchase(verdict, pod, line.pod))
 
-    def _requeue(self, entries: Sequence[Entry]) -> Requeue:
-        requeue = Requeue(self._state, entries)
-        # A default constraint takes its selector from the pod's services and controller.
-        if any(each.spreads_by_default for each in self._profile.family()) and any(
-            isinstance(event.record or before, Service | Workload) for event, before in entries
-        ):
-            requeue.everything = requeue.market = True
-        return requeue
-
-    def _due(
-        self, requeue: Requeue, retried: set[str], framework: Framework
-    ) -> tuple[dict[PodClass, list[Pod]], set[PodClass]]:
-        """The pods to try, and the classes that the packer should be asked about again."""
-        state, pods = self._state, self._state.all(Pod)
-        pending, classes = state.index.pending, state.index.classes
-        due: dict[PodClass, list[Pod]] = {}
-        reopened = set()
-        narrow = requeue.only_landings and not any(each.spreads_by_default for each in self._profile.family())
-        for pod_class in state.index.pending_on_others if narrow else pending:
-            names = pending[pod_class]
-            if len(names) <= len(requeue.untried) and names <= requeue.untried:
-                continue
-            if requeue.market or requeue.neighbours_moved(pod_class, framework):
-                reopened.add(pod_class)
-            elif not requeue.everything and not (
-                requeue.freed_nodes
-                and (requeue.freed_nodes > _MOST_FREED_NODES or requeue.made_room(pod_class))
+    def _due(self, names: set[str]) -> dict[PodClass, list[Pod]]:
+        """Those of these pods that are pending, and the waiting ones that a change may have helped."""
+        pods, index = self._state.all(Pod), self._state.index
+        whole = self._second_look.classes
+        due = {pod_class: [pods[name] for name in index.pending[pod_class]] for pod_class in whole}
+        for pod in filter(None, map(pods.get, names)):
+            if (pod_class := index.classes[pod.spec]) not in whole and pod.name in index.pending.of(
+                pod_class
             ):
-                continue
-            due[pod_class] = [pods[name] for name in names]
-        whole = set(due)
-        for name in requeue.untried | retried if retried else requeue.untried:
-            pod = pods.get(name)
-            if pod and name in pending.of(classes[pod.spec]) and classes[pod.spec] not in whole:
-                due.setdefault(classes[pod.spec], []).append(pod)
-        if reopened:
-            state.counters = replace(state.counters, market_revision=self._cycle.revision)
-        return due, reopened
+                due.setdefault(pod_class, []).append(pod)
+        return due
 
     def _schedulable(self, due: dict[PodClass, list[Pod]]) -> dict[PodClass, list[Pod]]:
         """Set aside the pods that get no attempt."""
@@ -165,12 +156,10 @@ class Placer:
         rotation = self._rotation(pod_class) if self._some_rotate else None
         ranking = Ranking(pod_class, framework.context, profile) if alone else framework.ranking(pod_class)
         node, decision = ranking.pick(ranking.ranks(feasible, not removed), removed, rotation)
-        state.put("pod.placed", replace(pod, node=node, decision=decision, waiting=None), pod.request)
+        state.assign("pod.placed", ((pod, node, decision),))
         return True
 
-    def _attempt_with_extenders(
-        self, framework: Framework, reopened: set[PodClass], pod_class: PodClass, pod: Pod
-    ) -> bool:
+    def _attempt_with_extenders(self, framework: Framework, pod_class: PodClass, pod: Pod) -> bool:
         """An extender's word is about one pod, so a pod that it stops waits alone and its line goes on."""
         if not concerned(self._cycle.calls, pod_class):
             return self._attempt(framework, pod_class, pod)
@@ -186,16 +175,12 @@ class Placer:
             ranking = framework.ranking(pod_class)
             ranks = ranking.ranks(extender_round.feasible) + points
             node, decision = ranking.pick(ranks, removed | extender_round.removed, self._rotation(pod_class))
-            self._state.put(
-                "pod.placed", replace(pod, node=node, decision=decision, waiting=None), pod.request
-            )
+            self._state.assign("pod.placed", ((pod, node, decision),))
             return True
         if extender_round.error:
             waiting = Waiting(extender_round.error)
         else:
-            waiting = self._with_purchase(
-                filters.verdict(extender_round.rejections), pod, pod_class in reopened
-            )
+            waiting = self._with_purchase(filters.verdict(extender_round.rejections), pod, pod_class)
         self._wait(pod, replace(waiting, retry=True))
         self._cycle.wants_retry = True
         return True
@@ -207,13 +192,13 @@ class Placer:
         self._state.counters = replace(counters, rotation=counters.rotation + 1)
         return counters.rotation
 
-    def _with_purchase(self, verdict: Waiting, pod: Pod, reopened: bool) -> Waiting:
+    def _with_purchase(self, verdict: Waiting, pod: Pod, pod_class: PodClass) -> Waiting:
         """Add where the pod stands with the packer."""
         state, before = self._state, pod.waiting
         if not state.all(InstanceType):
             return verdict
-        if before and before.refusal and not reopened:
-            return replace(verdict, refusal=before.refusal)
+        if before and before.refusal and (standing := self._second_look.refusal(pod_class, before)):
+            return replace(verdict, refusal=standing[0], obstacle=standing[1])
         if not (before and before.packing):
             now = self._cycle.now
             state.counters = replace(
@@ -222,6 +207,8 @@ class Placer:
         return replace(verdict, packing=True)
 
     def _wait(self, pod: Pod, waiting: Waiting | None) -> None:
+        if waiting and pod.waiting and _same_answer(pod.waiting, waiting):
+            return
         self._state.put(
             "pod.waiting" if waiting else "pod.updated", replace(pod, waiting=waiting), pod.request
         )
