@@ -1,7 +1,7 @@
 """Times as people type them: RFC 3339, a plain date, or an age such as 2h."""
 
 import re
-from datetime import UTC, datetime, timedelta, timezone
+from datetime import UTC, date, datetime, timedelta, timezone
 
 _EXPECTED = "a time such as 2026-03-01T09:30:00Z, a date such as 2026-03-01, or an age such as 2h"
 _MAX_LENGTH = 100
@@ -105,3 +105,14 @@ def _age(text: str) -> timedelta:
             raise ValueError(f"{unit} is not a unit of an age; use s, m, h, d or w, as in 1h30m")
         seconds += float(amount) * _UNIT_SECONDS[unit.lower()]
     return timedelta(seconds=seconds)
+
+
+def instant(value: object) -> datetime:
+    """An RFC 3339 time, in UTC."""
+    try:
+        moment = datetime.fromisoformat(str(value).upper()) if isinstance(value, str | date) else None
+        if moment and moment.tzinfo:
+            return moment.astimezone(UTC)
+    except (ValueError, OverflowError):
+        pass
+    raise ValueError("must be a time with its zone, such as 2030-01-31T12:00:00Z")

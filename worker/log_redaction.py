@@ -5,7 +5,7 @@ import logging
 from celery.worker.consumer import consumer
 
 from models.errors import printable
-from models.manifests.spelling import shorten
+from models.spelling import shorten
 
 _LOGGERS = (consumer.__name__, "celery.app.trace", "celery.worker.request", "celery.worker.strategy")
 # Celery's own wording of these quotes the body, and the headers that repeat it.

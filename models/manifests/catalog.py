@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from models.kinds import OUR_VERSION
 from models.manifests.fields import STANDARD_RESOURCES
-from models.manifests.kinds import OUR_VERSION
 from models.manifests.quantities import thousandths
-from models.manifests.spelling import meant, shorten
 from models.manifests.yaml_documents import Unreadable
+from models.spelling import meant, shorten
 
 _SEPARATORS = ",;\t|"
 _MOST_TITLE_ROWS = 50

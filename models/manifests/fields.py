@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from datetime import UTC, date, datetime, timedelta
+from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
 from typing import Annotated, Any
@@ -10,8 +10,9 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, PlainValidator, StringConstraints
 
 from models.manifests.quantities import Thousandths, in_units, thousandths
-from models.manifests.spelling import meant, shorten
+from models.moments import instant
 from models.specs import Resources
+from models.spelling import meant, shorten
 
 
 class FieldError(ValueError):
@@ -75,17 +76,6 @@ def _money(value: object) -> float:
 
 
 Money = Annotated[float, PlainValidator(_money)]
-
-
-def instant(value: object) -> datetime:
-    """An RFC 3339 time, in UTC."""
-    try:
-        moment = datetime.fromisoformat(str(value).upper()) if isinstance(value, str | date) else None
-        if moment and moment.tzinfo:
-            return moment.astimezone(UTC)
-    except (ValueError, OverflowError):
-        pass
-    raise ValueError("must be a time with its zone, such as 2030-01-31T12:00:00Z")
 
 
 Instant = Annotated[datetime, PlainValidator(instant)]

@@ -1,57 +1,21 @@
-"""The kinds that we read, and the names that they go by."""
+"""The names that our kinds go by, and their shapes."""
 
-from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib import import_module
 
 from models.batches import Reference
+from models.kinds import KINDS, OUR_GROUP, OUR_VERSION
 from models.manifests.fields import NamespaceName, Text, is_object_name
 from models.manifests.metadata import Manifest
 from models.manifests.shapes import Invalid, Notes, Own, names, validate
-from models.manifests.spelling import hint, meant, shorten
 from models.records import SETTINGS_NAME
-
-OUR_GROUP = "podstow.io"
-OUR_VERSION = f"{OUR_GROUP}/v1"
-_SANDBOX_VERSION = "sandbox.opensandbox.io/v1alpha1"
+from models.spelling import hint, meant, shorten
 
 
 def group_of(api_version: str) -> str:
     return api_version.rpartition("/")[0]
 
 
-@dataclass(frozen=True, slots=True)
-class Kind:
-    api_version: str
-    module: str  # where its shape is, under the kind's name
-    namespaced: bool
-    short_name: str = ""
-
-
-KINDS = {
-    "Pod": Kind("v1", "pods", True, "po"),
-    "Node": Kind("v1", "core", False, "no"),
-    "Service": Kind("v1", "core", True, "svc"),
-    "Namespace": Kind("v1", "core", False, "ns"),
-    "PersistentVolume": Kind("v1", "core", False, "pv"),
-    "PersistentVolumeClaim": Kind("v1", "core", True, "pvc"),
-    "ReplicationController": Kind("v1", "workloads", True, "rc"),
-    "DaemonSet": Kind("apps/v1", "workloads", True, "ds"),
-    "Deployment": Kind("apps/v1", "workloads", True, "deploy"),
-    "ReplicaSet": Kind("apps/v1", "workloads", True, "rs"),
-    "StatefulSet": Kind("apps/v1", "workloads", True, "sts"),
-    "Job": Kind("batch/v1", "workloads", True),
-    "PriorityClass": Kind("scheduling.k8s.io/v1", "core", False, "pc"),
-    "NodePool": Kind("karpenter.sh/v1", "fleet", False),
-    "Pool": Kind(_SANDBOX_VERSION, "sandboxes", True),
-    "BatchSandbox": Kind(_SANDBOX_VERSION, "sandboxes", True, "bsbx"),
-    "InstanceType": Kind(OUR_VERSION, "fleet", False),
-    "Launch": Kind(OUR_VERSION, "fleet", False),
-    "LaunchFailure": Kind(OUR_VERSION, "fleet", False),
-    "BindFailure": Kind(OUR_VERSION, "bridging", True),
-    "Bridge": Kind(OUR_VERSION, "bridging", False),
-    "Cluster": Kind(OUR_VERSION, "settings", False),
-}
 _GROUPS = {group_of(kind.api_version) for kind in KINDS.values()}
 _BY_ALIAS = {
     alias: name

@@ -5,14 +5,14 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, field_validator
 
+from models.kinds import OUR_GROUP, is_ours
 from models.labels import CLAIM, CLUSTER, HOLD, KEPT
 from models.manifests.fields import FieldError, Flag, Instant, LabelMap, Name, NamespaceName, Text
 from models.manifests.shapes import Notes, Shape, names
-from models.manifests.spelling import hint, meant
 from models.records import Record
 from models.specs import Groups
+from models.spelling import hint, meant
 
-_DOMAIN = "podstow.io"
 _RELATIONS = {
     "podstow.io/group": "member",
     "podstow.io/exclude": "exclude",
@@ -26,19 +26,10 @@ _CLAIM_KEYS = (CLAIM, CLUSTER, HOLD, KEPT)
 _GROUP_NAME = re.compile(r"[\w.:/-]{1,253}")
 
 
-def is_ours(key: object) -> bool:
-    """Whether an annotation or label key is, or may be a slip for, one in our domain."""
-    return (
-        isinstance(key, str)
-        and key[:4].lower() == "pods"
-        and meant(key.partition("/")[0], [_DOMAIN]) is not None
-    )
-
-
 def _our_annotations(annotations: dict[str, Any]) -> dict[str, Any]:
     ours = {key: value for key, value in annotations.items() if is_ours(key) and key not in _CLAIM_KEYS}
     for key in ours:
-        if key not in _GROUP_KEYS and (key.lower().startswith(f"{_DOMAIN}/") or meant(key, _GROUP_KEYS)):
+        if key not in _GROUP_KEYS and (key.lower().startswith(f"{OUR_GROUP}/") or meant(key, _GROUP_KEYS)):
             raise FieldError(key, f"is not an annotation that we know; {hint(key, _GROUP_KEYS)}")
     return {key: value for key, value in ours.items() if key in _GROUP_KEYS}
 

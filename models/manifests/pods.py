@@ -9,13 +9,15 @@ from msgspec.structs import replace
 from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
+from models.kinds import is_ours
 from models.labels import POOL_EVICT, POOL_NAME, POOL_REVISION
 from models.manifests.containers import Container
-from models.manifests.fields import Name, Text, instant
-from models.manifests.metadata import PodMetadata, is_ours
+from models.manifests.fields import Name, Text
+from models.manifests.metadata import PodMetadata
 from models.manifests.pod_classes import ClassReader, Raw
 from models.manifests.pod_specs import PodBody
 from models.manifests.shapes import Invalid, faults_of
+from models.moments import instant
 from models.records import Pod
 from models.specs import PodSpec, digest
 

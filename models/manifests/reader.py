@@ -6,13 +6,14 @@ from typing import Any
 from models import records
 from models.batches import Changes, Reference
 from models.errors import InputError, Problem
+from models.kinds import KINDS
 from models.manifests.documents import LazyItems
-from models.manifests.kinds import KINDS, is_read, likely_kind, read_reference, shape_of
+from models.manifests.kinds import is_read, likely_kind, read_reference, shape_of
 from models.manifests.limits import Limits
 from models.manifests.pods import PodReader
 from models.manifests.shapes import Invalid, Notes, validate
-from models.manifests.spelling import hint, shorten
 from models.manifests.trimming import trimmed
+from models.spelling import hint, shorten
 from models.warnings import Warnings
 
 _MOST_PROBLEMS = 50

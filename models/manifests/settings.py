@@ -9,7 +9,7 @@ from models import records
 from models.manifests.fields import Duration, FieldError, Flag, Int32, Key, Money, Text
 from models.manifests.metadata import Manifest, Metadata
 from models.manifests.shapes import Own, names
-from models.manifests.spelling import hint
+from models.spelling import hint
 
 _DEFAULTS = records.Cluster(records.SETTINGS_NAME)
 _LONGEST_WINDOW = timedelta(days=1)

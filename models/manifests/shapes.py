@@ -11,7 +11,7 @@ from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
 from models.manifests.fields import PATTERN_RULES, FieldError
-from models.manifests.spelling import hint, meant, shorten
+from models.spelling import hint, meant, shorten
 
 _POD_SPEC = "a pod's spec"
 # Where the scheduling fields belong that people put at the wrong level.

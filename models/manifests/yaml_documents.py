@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 
 from models.manifests.limits import Limits
-from models.manifests.spelling import shorten
+from models.spelling import shorten
 
 _WORDS: dict[str, bool | None] = {"": None, "~": None} | {
     spelling: value

@@ -11,7 +11,7 @@ import msgspec
 from models.errors import InputError, Problem
 from models.manifests import Source
 from models.manifests.limits import DEFAULT_LIMITS
-from models.manifests.spelling import shorten
+from models.spelling import shorten
 from podstow.aws.shapes import InstanceTypeInfo, InstanceTypeOffering, PriceListEntry, SpotPrice
 
 COMMANDS = {

@@ -10,7 +10,7 @@ import msgspec
 from models import configuration as shapes
 from models.manifests.documents import encode_json
 from models.manifests.shapes import Invalid, Notes, S, names, validate
-from models.manifests.spelling import hint, shorten
+from models.spelling import hint, shorten
 from scheduler.framework.interface import Filter, Scorer
 from scheduler.framework.plugins import PluginFilter, PluginScorer, Renamed
 from scheduler.placement import added_affinity

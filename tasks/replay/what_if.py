@@ -14,9 +14,9 @@ from ledger.db.database import Database
 from ledger.integrity.recorded import long_read, read_batch
 from ledger.store.history import load_snapshot
 from models.batches import Batch, Proposal, Snapshot
-from models.manifests.spelling import hint, shorten
 from models.records import Node, Pod
 from models.replays import Figures, Move, WhatIf
+from models.spelling import hint, shorten
 from scheduler import engine
 from scheduler.config import Config
 from scheduler.framework.extenders.calls import NotRecorded

@@ -1,0 +1,52 @@
+"""The kinds that we read. Unlike their shapes, this is quick to import."""
+
+from dataclasses import dataclass
+
+from models.spelling import meant
+
+OUR_GROUP = "podstow.io"
+OUR_VERSION = f"{OUR_GROUP}/v1"
+_SANDBOX_VERSION = "sandbox.opensandbox.io/v1alpha1"
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    api_version: str
+    module: str  # where its shape is in models.manifests, under the kind's name
+    namespaced: bool
+    short_name: str = ""
+
+
+KINDS = {
+    "Pod": Kind("v1", "pods", True, "po"),
+    "Node": Kind("v1", "core", False, "no"),
+    "Service": Kind("v1", "core", True, "svc"),
+    "Namespace": Kind("v1", "core", False, "ns"),
+    "PersistentVolume": Kind("v1", "core", False, "pv"),
+    "PersistentVolumeClaim": Kind("v1", "core", True, "pvc"),
+    "ReplicationController": Kind("v1", "workloads", True, "rc"),
+    "DaemonSet": Kind("apps/v1", "workloads", True, "ds"),
+    "Deployment": Kind("apps/v1", "workloads", True, "deploy"),
+    "ReplicaSet": Kind("apps/v1", "workloads", True, "rs"),
+    "StatefulSet": Kind("apps/v1", "workloads", True, "sts"),
+    "Job": Kind("batch/v1", "workloads", True),
+    "PriorityClass": Kind("scheduling.k8s.io/v1", "core", False, "pc"),
+    "NodePool": Kind("karpenter.sh/v1", "fleet", False),
+    "Pool": Kind(_SANDBOX_VERSION, "sandboxes", True),
+    "BatchSandbox": Kind(_SANDBOX_VERSION, "sandboxes", True, "bsbx"),
+    "InstanceType": Kind(OUR_VERSION, "fleet", False),
+    "Launch": Kind(OUR_VERSION, "fleet", False),
+    "LaunchFailure": Kind(OUR_VERSION, "fleet", False),
+    "BindFailure": Kind(OUR_VERSION, "bridging", True),
+    "Bridge": Kind(OUR_VERSION, "bridging", False),
+    "Cluster": Kind(OUR_VERSION, "settings", False),
+}
+
+
+def is_ours(key: object) -> bool:
+    """Whether an annotation or label key is, or may be a slip for, one in our domain."""
+    return (
+        isinstance(key, str)
+        and key[:4].lower() == "pods"
+        and meant(key.partition("/")[0], [OUR_GROUP]) is not None
+    )
