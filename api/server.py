@@ -27,7 +27,7 @@ log = logging.getLogger("podstow.api")
 
 
 def serve(settings: Settings, host: str, port: int) -> None:
-    configure_logs(settings)
+    configure_logs(settings.log_format, settings.log_level)
     # Before and after uvicorn has the signals, SIGTERM unwinds as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     open_runtime = connect if settings.redis_url else embedded

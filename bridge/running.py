@@ -50,30 +50,40 @@ async def _run(kubeconfig: Path | None, kube_context: str | None, cluster: str, 
         Service(cluster) as service,
         connect(kubeconfig, kube_context, read_only=options.observe) as kube,
     ):
-        await _await_access(kube, resources, options)
-        verb = "Observing" if options.observe else "Scheduling"
-        log.info("%s %s with the service at %s", verb, kube.server, service.url, extra={"cluster": cluster})
+        await _await_access(kube, resources, options, with_reads=False)
         view, ledger, outage = ClusterView(each.kind for each in resources), LedgerView(service), Outage()
         sender = Sender(view, ledger, service, options.scheduler_name, options.observe)
-        parts: list[Part] = [ledger, sender, *(Watcher(kube, view, each, outage) for each in resources)]
-        parts += _actors(Context(kube, view, ledger, sender, service, options))
+        watchers = [Watcher(kube, view, each, outage) for each in resources]
+        readers: list[Part] = [ledger, *watchers]
+        writers: list[Part] = [sender, *_actors(Context(kube, view, ledger, sender, service, options))]
         try:
             async with asyncio.TaskGroup() as tasks:
-                for part in parts:
+                for part in readers:
                     tasks.create_task(part.run())
-        except* (Refused, Mismatch) as refusals:
-            raise InputError([Problem(service.url, message=str(_first(refusals)))]) from None
+                # The watches are their own test of access. Nothing is written until all have passed it.
+                if not all([await each.starts_well() for each in watchers]):
+                    await _await_access(kube, resources, options, with_reads=True)
+                verb, extra = "Observing" if options.observe else "Scheduling", {"cluster": cluster}
+                log.info("%s %s with the service at %s", verb, kube.server, service.url, extra=extra)
+                for part in writers:
+                    tasks.create_task(part.run())
+        except* (InputError, Refused, Mismatch) as refusals:
+            if isinstance(first := _first(refusals), InputError):
+                raise first from None
+            raise InputError([Problem(service.url, message=str(first))]) from None
 
 
 def _first(error: BaseException) -> BaseException:
     return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
-async def _await_access(kube: KubeApi, resources: Sequence[Resource], options: Options) -> None:
+async def _await_access(
+    kube: KubeApi, resources: Sequence[Resource], options: Options, *, with_reads: bool
+) -> None:
     outage = Outage()
     for failures in itertools.count(1):
         try:
-            return await check_access(kube, resources, options)
+            return await check_access(kube, resources, options, with_reads=with_reads)
         except KubeError as error:
             if outage.is_news(error):
                 log.warning("Waiting for the API server: %s", error)

@@ -8,18 +8,17 @@ import traceback
 from datetime import UTC, datetime
 
 from models.errors import printable
-from worker.environment import LogSettings
 
 # All that is taken from a record's `extra`. A library may put users' data there.
 _FIELDS = ("cluster", "revision", "requests", "failed", "seconds")
 _PASSWORD = re.compile(r"(://[^\s:/@]*:)[^\s/]+(?=@)|(password=)[^\s&]+", re.IGNORECASE)
 
 
-def configure_logs(settings: LogSettings) -> None:
-    is_text = settings.log_format == "text" or (settings.log_format == "auto" and sys.stderr.isatty())
+def configure_logs(log_format: str = "auto", log_level: str = "info") -> None:
+    is_text = log_format == "text" or (log_format == "auto" and sys.stderr.isatty())
     handler = logging.StreamHandler()
     handler.setFormatter(TextFormatter() if is_text else JsonFormatter())
-    level = logging.getLevelNamesMapping()[settings.log_level.upper()]
+    level = logging.getLevelNamesMapping()[log_level.upper()]
     # Below warnings, libraries log statements and message bodies.
     logging.basicConfig(level=max(level, logging.WARNING), handlers=[handler], force=True)
     logging.getLogger("podstow").setLevel(level)

@@ -42,7 +42,7 @@ def run_workers(
     chosen = [queue for queue in QUEUES if queue in queues]
     if not queues or set(queues) - set(chosen):
         raise InputError([Problem(field="--queues", message=f"must name some of {', '.join(QUEUES)}")])
-    configure_logs(settings)
+    configure_logs(settings.log_format, settings.log_level)
     with redis_runtime(settings, listening=False) as (app, runtime):
         # No process may inherit another's connection.
         runtime.database.dispose()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from models.manifests.kinds import KINDS, OUR_VERSION
+from models.kinds import KINDS, OUR_VERSION
 
 Object = dict[str, Any]
 Key = tuple[str, str]  # kind and name

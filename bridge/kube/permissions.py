@@ -15,19 +15,23 @@ from models.errors import InputError, Problem
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
 
-async def check_access(kube: KubeApi, resources: Iterable[Resource], options: Options) -> None:
-    """Raises InputError for what the user must put right, and KubeError while the server is not ready."""
+async def check_access(
+    kube: KubeApi, resources: Iterable[Resource], options: Options, *, with_reads: bool = True
+) -> None:
+    """Raises InputError for what the user must put right, and KubeError while the server is not ready.
+
+    Without `with_reads`, the reads are tried only to complete a refusal.
+    """
     try:
         await kube.request("GET", "/api")
         # A server that is starting refuses what its roles will allow.
         await kube.request("GET", "/readyz")
-        served = [each for each in resources if await is_served(kube, each)]
-        asked = [_may_read(kube, each, verb) for each in served for verb in ("list", "watch")]
-        if not options.observe:
-            asked.append(_may(kube, "create", RESOURCES["Pod"], "binding"))
+        writes = [] if options.observe else [await _may(kube, "create", RESOURCES["Pod"], "binding")]
         if options.node_claims:
-            asked += [_may(kube, verb, RESOURCES["NodeClaim"]) for verb in ("create", "delete")]
-        lacking = [each for each in await asyncio.gather(*asked) if each]
+            writes += [await _may(kube, verb, RESOURCES["NodeClaim"]) for verb in ("create", "delete")]
+        tried = [each for each in resources if (with_reads or any(writes)) and await is_served(kube, each)]
+        reads = [_may_read(kube, each, verb) for each in tried for verb in ("list", "watch")]
+        lacking = [each for each in (*await asyncio.gather(*reads), *writes) if each]
     except KubeError as error:
         if error.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             raise _problem(kube, f"{kube.server} refuses these credentials: {error}") from None

@@ -3,35 +3,38 @@
 The decoder steps over every field that is not listed here, so env values and commands never become objects.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache
 from typing import Any, TypedDict
 
 import msgspec
 
 from bridge.kube.kinds import RESOURCES, Object
+from models.kinds import is_ours
 from models.labels import POOL_NAME
-from models.manifests.metadata import is_ours
-from models.manifests.pod_specs import PodBody, Volume
 
 _MIRROR = "kubernetes.io/config.mirror"
 _DOMAINS = ("karpenter.sh", "opensandbox.io")
+# What the service reads or warns of. A test holds these to its shapes, which are slow to import.
+POD_FIELDS = (
+    "containers initContainers resources overhead runtimeClassName hostNetwork nodeName nodeSelector "
+    "affinity tolerations topologySpreadConstraints priority priorityClassName preemptionPolicy "
+    "schedulerName schedulingGates volumes resourceClaims workloadRef schedulingGroup"
+)
+VOLUME_FIELDS = (
+    "name persistentVolumeClaim ephemeral awsElasticBlockStore azureDisk cinder gcePersistentDisk iscsi rbd"
+)
 
 
-def _fields(whole: str | Iterable[str] = "", /, **parts: Any) -> Any:
+def _fields(whole: str = "", /, **parts: Any) -> Any:
     """The type of a map of which these fields are kept whole, and those parts by their own types."""
-    names = whole.split() if isinstance(whole, str) else whole
+    fields = dict.fromkeys(whole.split(), Any) | {name: part | None for name, part in parts.items()}
     make: Any = TypedDict
-    return make("Fields", dict.fromkeys(names, Any) | {k: v | None for k, v in parts.items()}, total=False)
+    return make("Fields", fields, total=False)
 
 
 def _each(item: Any) -> Any:
     return list[item]
-
-
-def _read_by(shape: type[PodBody | Volume]) -> list[str]:
-    """With the rules that are not honoured, since each earns a warning."""
-    return [*(field.alias or name for name, field in shape.model_fields.items()), *shape.unhonoured]
 
 
 _METADATA = _fields(
@@ -40,10 +43,10 @@ _METADATA = _fields(
 )
 _CONTAINERS = _each(_fields("name image resources ports restartPolicy"))
 _POD_SPEC = _fields(
-    _read_by(PodBody),
+    POD_FIELDS,
     containers=_CONTAINERS,
     initContainers=_CONTAINERS,
-    volumes=_each(_fields(_read_by(Volume), ephemeral=_fields())),
+    volumes=_each(_fields(VOLUME_FIELDS, ephemeral=_fields())),
 )
 _CONTAINER_STATUSES = _each(_fields("name allocatedResources resources restartCount"))
 _WORKLOAD_SPEC = _fields(

@@ -100,6 +100,13 @@ class Watcher:
         self._resource = resource
         self._outage = outage
         self._version = ""
+        self._first_try = asyncio.Event()
+        self._has_failed = False
+
+    async def starts_well(self) -> bool:
+        """Whether its first list and watch were granted, or the cluster lacks the kind."""
+        await self._first_try.wait()
+        return not self._has_failed
 
     async def run(self) -> None:
         kind, failures = self._resource.kind, 0
@@ -108,6 +115,8 @@ class Watcher:
             try:
                 await self._follow()
             except (KubeError, msgspec.DecodeError) as error:
+                self._has_failed = True
+                self._first_try.set()
                 self._view.mark_stale(kind)
                 if self._outage.is_news(error):
                     log.warning("Cannot watch %s, so it will be listed again: %s", kind, error)
@@ -123,6 +132,7 @@ class Watcher:
                 if await is_served(self._kube, self._resource):
                     break
             self._view.replace(kind, None)
+            self._first_try.set()
             await asyncio.sleep(_DISCOVERY_SECONDS)
         listed, self._version = await list_objects(self._kube, self._resource)
         self._view.replace(kind, listed)
@@ -135,8 +145,10 @@ class Watcher:
                 "timeoutSeconds": seconds,
             }
             async with self._kube.stream(self._resource.path(), query, seconds + _GRACE_SECONDS) as chunks:
+                self._first_try.set()
                 await self._read(chunks)
-            if time.monotonic() - began < 1:
+            # In a burst, the API server ends a watch that lags, and the next goes on from where it got to.
+            if time.monotonic() - began < 1 and self._version == query["resourceVersion"]:
                 raise KubeError(UNREACHABLE, "Closed", "the watch ended as soon as it began")
 
     async def _read(self, chunks: AsyncIterator[bytes]) -> None:

@@ -4,13 +4,18 @@ import asyncio
 import logging
 import os
 import random
+import ssl
+from base64 import b64encode
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from http import HTTPStatus
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
+from urllib.request import getproxies, proxy_bypass
 
-import httpx
+import aiohttp
 import msgspec
+from yarl import URL
 
 from models.errors import InputError, Problem
 from models.items import ProblemItem, Status
@@ -20,9 +25,11 @@ T = TypeVar("T")
 Query = Mapping[str, str | int]
 
 DEFAULT_URL = "http://127.0.0.1:8000"
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
 _POLL_SECONDS = 20  # proxies commonly cut a quiet connection at 30 or 60
-_SILENCE_SECONDS = 25  # a stream is pinged every 10
-_TIMEOUT = httpx.Timeout(300, connect=10)  # a whole cluster may have to be read before the reply
+_STREAM_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10, sock_read=25)  # a stream is pinged every 10
+# A whole cluster may have to be read before the reply.
+_TIMEOUT = aiohttp.ClientTimeout(total=900, sock_connect=10, sock_read=300)
 _LONGEST_PAUSE_SECONDS = 5.0
 _LONGEST_RETRY_AFTER_SECONDS = 30
 
@@ -84,15 +91,16 @@ class Service:
         if not (token.isascii() and token.isprintable()):
             raise InputError([Problem(field="PODSTOW_TOKEN", message="must be printable ASCII")])
         self.cluster = cluster
-        self.url = str(address.copy_with(username=None, password=None)).rstrip("/")
+        self.url = str(address.with_user(None).with_query(None)).rstrip("/")
         self.path = f"/v1/clusters/{quote(cluster, safe='')}"
-        self._http = httpx.AsyncClient(
-            base_url=address,
-            headers={"Authorization": f"Bearer {token}"} if token else {},
-            timeout=_TIMEOUT,
-            # A proxy from the environment would reach its own loopback, not ours.
-            trust_env=address.scheme == "https" or address.host not in ("127.0.0.1", "::1", "localhost"),
-        )
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        if address.user or address.password:
+            pair = f"{address.user or ''}:{address.password or ''}".encode()
+            headers = {"Authorization": f"Basic {b64encode(pair).decode()}"}
+        proxy = _proxy(address)
+        uses_tls = address.scheme == "https" or (proxy or "").startswith("https:")
+        connector = aiohttp.TCPConnector(ssl=_tls() if uses_tls else True)
+        self._http = aiohttp.ClientSession(connector=connector, headers=headers, proxy=proxy)
 
     async def __aenter__(self) -> Self:
         return self
@@ -101,7 +109,7 @@ class Service:
         await self.close()
 
     async def close(self) -> None:
-        await self._http.aclose()
+        await self._http.close()
 
     async def submit(self, body: bytes, key: str) -> Reply:
         """Send a request, and return once it is applied or has failed. It outlasts any outage.
@@ -119,7 +127,7 @@ class Service:
                     reply = await self._persist(Reply, "GET", f"/v1/requests/{reply.id}", wait)
             except Refused as error:
                 # A database that was restored meanwhile has lost the request.
-                if error.status != httpx.codes.NOT_FOUND:
+                if error.status != HTTPStatus.NOT_FOUND:
                     raise
             else:
                 return reply
@@ -148,17 +156,10 @@ class Service:
     @asynccontextmanager
     async def stream(self, path: str, query: Query) -> AsyncIterator[AsyncIterator[bytes]]:
         """One try at a stream below the cluster's route. Raises Refused or Unavailable."""
-        timeout = httpx.Timeout(_SILENCE_SECONDS, connect=_TIMEOUT.connect)
-        try:
-            async with self._http.stream(
-                "GET", f"{self.path}/{path}", params=query, timeout=timeout
-            ) as reply:
-                if not (reply.is_success and "event-stream" in reply.headers.get("Content-Type", "")):
-                    await reply.aread()
-                    raise self._fault(reply)
-                yield reply.aiter_bytes()
-        except httpx.RequestError as error:
-            raise self._unreachable(error) from None
+        async with self._open("GET", f"{self.path}/{path}", query, _STREAM_TIMEOUT) as reply:
+            if reply.status != HTTPStatus.OK or "event-stream" not in reply.content_type:
+                raise self._fault(reply, await reply.read())
+            yield reply.content.iter_any()
 
     async def _persist(self, shape: type[T], *call: Any) -> T:
         failures = 0
@@ -180,39 +181,72 @@ class Service:
         body: bytes | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> T:
-        try:
-            reply = await self._http.request(method, path, params=query, content=body, headers=headers)
-        except httpx.RequestError as error:
-            raise self._unreachable(error) from None
-        if reply.is_success:
+        async with self._open(method, path, query, _TIMEOUT, data=body, headers=headers) as reply:
+            content = await reply.read()
+        if reply.status < 300:
             with suppress(msgspec.DecodeError):
-                return msgspec.json.decode(reply.content, type=shape)
-        raise self._fault(reply)
+                return msgspec.json.decode(content, type=shape)
+        raise self._fault(reply, content)
 
-    def _unreachable(self, error: httpx.RequestError) -> Unavailable:
-        return Unavailable(f"Cannot reach Podstow at {self.url}: {str(error) or type(error).__name__}")
+    @asynccontextmanager
+    async def _open(
+        self, method: str, path: str, query: Query, timeout: aiohttp.ClientTimeout, **options: Any
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        try:
+            async with self._http.request(
+                method, self.url + path, params=query, timeout=timeout, allow_redirects=False, **options
+            ) as reply:
+                yield reply
+        except (aiohttp.ClientError, TimeoutError) as error:
+            # The text of a proxy's refusal holds its URL, and so perhaps its password.
+            cause = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
+            raise Unavailable(
+                f"Cannot reach Podstow at {self.url}: {cause or type(error).__name__}"
+            ) from None
 
-    def _fault(self, reply: httpx.Response) -> Refused | Unavailable:
-        status, detail = reply.status_code, "the reply is not one of Podstow's"
+    def _fault(self, reply: aiohttp.ClientResponse, content: bytes) -> Refused | Unavailable:
+        status, detail = reply.status, "the reply is not one of Podstow's"
         with suppress(msgspec.DecodeError):
-            refusal = msgspec.json.decode(reply.content, type=_Refusal)
-            if reply.is_client_error and status != httpx.codes.TOO_MANY_REQUESTS:
+            refusal = msgspec.json.decode(content, type=_Refusal)
+            if 400 <= status < 500 and status != HTTPStatus.TOO_MANY_REQUESTS:
                 return Refused(status, refusal.detail, refusal.problems)
             detail = refusal.detail
-        if status == httpx.codes.REQUEST_ENTITY_TOO_LARGE:
+        if status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
             return Refused(status, f"A proxy before {self.url} takes no request of this size.")
         asked = reply.headers.get("Retry-After", "")
         seconds = min(int(asked), _LONGEST_RETRY_AFTER_SECONDS) if asked.isdecimal() else 0
-        return Unavailable(f"{self.url} answered {status} {reply.reason_phrase}: {detail}", seconds)
+        return Unavailable(f"{self.url} answered {status} {reply.reason}: {detail}", seconds)
 
 
 def pause_seconds(failures: int) -> float:
     return min(0.1 * (1 << min(failures, 10)), _LONGEST_PAUSE_SECONDS) * random.uniform(0.5, 1)
 
 
-def _address(url: str) -> httpx.URL:
-    with suppress(httpx.InvalidURL):
-        address = httpx.URL(url)
-        if address.scheme in ("http", "https") and address.host and 0 <= (address.port or 0) < 65536:
+def _address(url: str) -> URL:
+    with suppress(ValueError):
+        address = URL(url)
+        if address.scheme in ("http", "https") and address.host:
             return address
     raise InputError([Problem(field="PODSTOW_URL", message=f"must look like {DEFAULT_URL}")])
+
+
+def _proxy(address: URL) -> str | None:
+    """The environment's. For plain HTTP on loopback there is none: it would reach its own, not ours."""
+    is_local = address.scheme == "http" and address.host in _LOOPBACK
+    proxies = getproxies()
+    proxy = proxies.get(address.scheme) or proxies.get("all")
+    if (
+        is_local
+        or not proxy
+        or proxy_bypass(address.host or "")
+        or proxy_bypass(f"{address.host}:{address.port}")
+    ):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _tls() -> ssl.SSLContext:
+    """It trusts what the other commands do: SSL_CERT_FILE, SSL_CERT_DIR, or else certifi's authorities."""
+    import httpx
+
+    return httpx.create_ssl_context()

@@ -3,7 +3,7 @@
 import msgspec
 from msgspec.structs import replace
 
-from bridge.kube.kinds import READ, Key
+from bridge.kube.kinds import READ, Key, Object
 from bridge.service.client import Service
 from bridge.service.ledger_view import LedgerView
 from models.records import BatchSandbox, DaemonSet, Node, NodePool, Pod, Pool, Record, Workload
@@ -40,6 +40,18 @@ def already_holds(held: Record, read: Record) -> bool:
     if isinstance(held, BatchSandbox):
         return _agree(held, read, _SANDBOX_FIELDS)
     return held == read
+
+
+def is_newly_bound(pod: Object, held: Pod) -> bool:
+    """Whether the pod has been bound to the node that the ledger chose, and has yet to start or end."""
+    metadata = pod["metadata"]
+    return (
+        not held.bound
+        and held.node is not None
+        and (metadata.get("uid"), (pod.get("spec") or {}).get("nodeName")) == (held.uid, held.node)
+        and (pod.get("status") or {}).get("phase") == "Pending"
+        and not metadata.get("deletionTimestamp")
+    )
 
 
 def _agree(one: Record, other: Record, fields: tuple[str, ...]) -> bool:

@@ -6,7 +6,7 @@ from uuid import uuid4
 from bridge.kube.cluster_view import ClusterView
 from bridge.kube.kinds import READ, Object
 from bridge.service.ledger_view import LedgerView
-from models.manifests.kinds import OUR_VERSION
+from models.kinds import OUR_VERSION
 from models.records import SETTINGS_NAME, BatchSandbox, Bridge, Node, Pod, Pool
 
 _EXAMPLES = 3

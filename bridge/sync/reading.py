@@ -1,14 +1,15 @@
 """Reading an object as the service will, and what is sent in place of one that it cannot read."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from bridge.kube.kinds import Object
 from models.errors import Problem
 from models.labels import POOL_NAME
-from models.manifests.kinds import shape_of
-from models.manifests.pods import PodReader
-from models.manifests.shapes import Invalid, Notes, validate
 from models.records import Record
+
+if TYPE_CHECKING:
+    from models.manifests.pods import PodReader
 
 # The fields of a pod's spec that say how much room it takes.
 _ROOM = ("nodeName", "containers", "initContainers", "resources", "overhead", "hostNetwork")
@@ -19,20 +20,24 @@ class Reading:
     """It remembers each class of pod that it meets, so it should not be kept for long."""
 
     def __init__(self) -> None:
-        self._pods = PodReader()
+        self._pods: PodReader | None = None
 
-    def record(self, kind: str, manifest: Object) -> Record:
-        """Raises Invalid."""
-        if kind == "Pod":
-            return self._pods.read(manifest)[0]
-        return validate(shape_of(kind), manifest, Notes()).record()
+    def record(self, kind: str, manifest: Object) -> Record | str:
+        """Or else why it cannot be read."""
+        # The shapes are slow to import, and a bridge that joins an empty ledger may never need them.
+        from models.manifests import kinds, pods, shapes
+
+        try:
+            if kind == "Pod":
+                self._pods = self._pods or pods.PodReader()
+                return self._pods.read(manifest)[0]
+            return shapes.validate(kinds.shape_of(kind), manifest, shapes.Notes()).record()
+        except shapes.Invalid as error:
+            return "; ".join(str(Problem(field=field, message=message)) for field, message in error.faults)
 
     def fault(self, kind: str, manifest: Object) -> str | None:
-        try:
-            self.record(kind, manifest)
-        except Invalid as error:
-            return "; ".join(str(Problem(field=field, message=message)) for field, message in error.faults)
-        return None
+        read = self.record(kind, manifest)
+        return read if isinstance(read, str) else None
 
     def stand_in(self, kind: str, manifest: Object) -> Object | None:
         """As much of an object as can be read, if leaving it out would be unsafe."""

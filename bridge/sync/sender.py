@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
 from msgspec.structs import replace
@@ -16,12 +15,11 @@ from bridge.service.client import Service
 from bridge.service.ledger_view import LedgerView
 from bridge.sync import batches, joining
 from bridge.sync.batches import Change
-from bridge.sync.comparison import already_holds, came_from_cluster, held_records
+from bridge.sync.comparison import already_holds, came_from_cluster, held_records, is_newly_bound
 from bridge.sync.delivery import Delivery
 from bridge.sync.reading import Reading, closed, node_of
 from models.labels import MADE, NODE_POOL, PLANNED_NODE, POOL_NAME
-from models.manifests.shapes import Invalid
-from models.records import SETTINGS_NAME, Bridge, Record
+from models.records import SETTINGS_NAME, Bridge, Pod, Record
 
 log = logging.getLogger("podstow.bridge")
 
@@ -29,6 +27,8 @@ Rewriter = Callable[[str, Object], Object | None]
 
 # Changes gather for this long after a round, since a request costs as much as hundreds of pods in it.
 _GATHER_SECONDS = 0.1
+# That a pod is bound where the ledger has it changes no decision, so such news gathers for longer.
+_CONFIRM_SECONDS = 1.0
 # The engine itself removes objects with these labels, and sandboxes, before the cluster does.
 _ENGINE_REMOVES = frozenset((MADE, POOL_NAME, NODE_POOL, PLANNED_NODE))
 
@@ -63,7 +63,7 @@ class Sender:
         self._wake = asyncio.Event()
         self._in_step = asyncio.Event()
         for kind in READ:
-            cluster.on_change(kind, partial(self._note, kind))
+            cluster.on_change(kind, self._note_pod if kind == "Pod" else partial(self._note, kind))
             if kind != "BatchSandbox":
                 ledger.on_change(kind, partial(self._mend, kind))
         cluster.on_freshness(self._upset)
@@ -113,6 +113,15 @@ class Sender:
     def _note(self, kind: str, name: str) -> None:
         self._dirty[kind, name] = None
         self._wake.set()
+
+    def _note_pod(self, name: str) -> None:
+        pod, record = self._cluster.get("Pod", name), self._ledger.get(Pod, name)
+        if not (pod and record and is_newly_bound(pod, record)):
+            self._note("Pod", name)
+            return
+        if not self._dirty:  # or else a round is on its way
+            asyncio.get_running_loop().call_later(_CONFIRM_SECONDS, self._wake.set)
+        self._dirty["Pod", name] = None
 
     def _upset(self) -> None:
         self._upsets += 1
@@ -228,8 +237,8 @@ class Sender:
 
     def _is_held(self, change: Change, held: Record) -> bool:
         if change.manifest and change.kind == held.kind:
-            with suppress(Invalid):
-                return already_holds(held, self._reading.record(change.kind, change.manifest))
+            read = self._reading.record(change.kind, change.manifest)
+            return not isinstance(read, str) and already_holds(held, read)
         return False
 
     def _deletion(self, kind: str, name: str) -> list[Change]:

@@ -2,12 +2,13 @@
 
 import asyncio
 import json
+import os
 import uuid
-from contextlib import aclosing, asynccontextmanager
-from functools import partial
+from contextlib import asynccontextmanager
 
-import httpx
+import aiohttp
 import pytest
+from aiohttp import web
 from sqlalchemy import update
 
 from bridge.service import ledger_view
@@ -15,6 +16,7 @@ from bridge.service.client import Refused, Service
 from bridge.service.ledger_view import LedgerView
 from ledger.db.database import Database
 from models.tables import clusters
+from tests.servers import free_port
 from tests.services import ClusterClient
 
 BRIDGE = {"apiVersion": "podstow.io/v1", "kind": "Bridge", "spec": {"schedulerNames": ["podstow"]}}
@@ -89,32 +91,46 @@ def test_following_gives_what_listing_gives_and_only_whole_revisions(ledger_serv
     assert "hunter2" not in ClusterClient(service, name).get("objects", kind="pool").text
 
 
-class Switchboard(httpx.AsyncBaseTransport):
+class Switchboard:
     """Puts the real service behind a line that a test can cut, or connect to another cluster."""
 
-    def __init__(self, name):
-        self.name, self.is_up = name, True
-        self._line = httpx.AsyncHTTPTransport()
+    def __init__(self, service, name):
+        self.name, self.is_up, self.replies_to_lose, self.heard = name, True, 0, []
+        self._upstream = service.url
 
-    async def handle_async_request(self, request):
-        if not self.is_up:
-            raise httpx.ConnectError("the line is down")
-        request.url = request.url.copy_with(
-            raw_path=request.url.raw_path.replace(b"/ours/", f"/{self.name}/".encode())
-        )
-        reply = await self._line.handle_async_request(request)
-        return httpx.Response(reply.status_code, headers=reply.headers, content=self._passed(reply))
+    @asynccontextmanager
+    async def serving(self):
+        """Gives its URL. It also serves as a proxy for any host, and leads only to the service."""
+        runner, port = web.ServerRunner(web.Server(self._relay, handler_cancellation=True)), free_port()
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, "127.0.0.1", port).start()
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            await runner.cleanup()
 
-    async def _passed(self, reply):
-        async with aclosing(reply):
-            async for piece in reply.aiter_raw():
-                if not self.is_up:
-                    yield piece[: len(piece) // 2]
-                    raise httpx.ReadError("the line was cut")
-                yield piece
-
-    async def aclose(self):
-        await self._line.aclose()
+    async def _relay(self, request):
+        self.heard.append(request.headers)
+        url = self._upstream + request.path_qs.replace("/ours/", f"/{self.name}/")
+        headers = {
+            key: value for key, value in request.headers.items() if key.startswith(("Content-T", "Idem"))
+        }
+        body, answer = await request.read(), web.StreamResponse()
+        async with aiohttp.request(request.method, url, data=body, headers=headers) as reply:
+            self.replies_to_lose -= 1
+            if self.is_up and self.replies_to_lose < 0:
+                answer.set_status(reply.status)
+                answer.content_type = reply.content_type
+                await answer.prepare(request)
+                async for piece in reply.content.iter_any():
+                    if not self.is_up:
+                        await answer.write(piece[: len(piece) // 2])
+                        break
+                    await answer.write(piece)
+                else:
+                    return answer
+        request.transport.close()
+        return answer
 
 
 def forget_history(cluster):
@@ -125,16 +141,15 @@ def forget_history(cluster):
     database.dispose()
 
 
-def test_a_cut_stream_leaves_no_gap_and_another_history_is_listed_afresh(ledger_service, monkeypatch):
+def test_a_cut_stream_leaves_no_gap_and_another_history_is_listed_afresh(ledger_service):
     first, shorter, longer, absent = (ClusterClient(ledger_service, uuid.uuid4().hex) for _ in range(4))
     for cluster, prefixes in ((first, "a"), (shorter, "s"), (longer, "lmn")):
         for prefix in prefixes:
             cluster.send(*pods(1, prefix))
-    line = Switchboard(first.name)
-    monkeypatch.setattr(httpx, "AsyncClient", partial(httpx.AsyncClient, transport=line))
+    line = Switchboard(ledger_service, first.name)
 
     async def run():
-        async with following(ledger_service.url, "ours") as view:
+        async with line.serving() as url, following(url, "ours") as view:
             told, events, relists = [], [], []
             view.on_change("Pod", told.append)
             view.on_event("Pod", lambda event, *_: events.append(event.name))
@@ -168,24 +183,62 @@ def test_a_cut_stream_leaves_no_gap_and_another_history_is_listed_afresh(ledger_
     asyncio.run(run())
 
 
-def test_a_request_whose_reply_is_lost_is_sent_again_and_applied_once(ledger_service, monkeypatch):
+def test_a_request_whose_reply_is_lost_is_sent_again_and_applied_once(ledger_service):
     cluster = ClusterClient(ledger_service, uuid.uuid4().hex)
-    replies = []
-
-    class Forgetful(httpx.AsyncHTTPTransport):
-        async def handle_async_request(self, request):
-            replies.append(await super().handle_async_request(request))
-            if len(replies) == 1:
-                await replies[0].aclose()
-                raise httpx.ReadError("the line was cut")
-            return replies[-1]
-
-    monkeypatch.setattr(httpx, "AsyncClient", partial(httpx.AsyncClient, transport=Forgetful()))
+    line = Switchboard(ledger_service, cluster.name)
+    line.replies_to_lose = 1
 
     async def run():
-        async with Service(cluster.name, ledger_service.url, "") as service:
+        async with line.serving() as url, Service("ours", url, "") as service:
             return await service.submit(json.dumps(NODE).encode(), "once")
 
     reply = asyncio.run(run())
     assert (reply.status, reply.revision, cluster.column("requests", "id")) == ("done", 1, [reply.id])
-    assert len(replies) > 1
+    assert len(line.heard) > 1
+
+
+@pytest.mark.parametrize(
+    ("user", "sent"), [("", "Bearer sesame"), ("a:b%40c@", "Basic YTpiQGM=")], ids=["token", "password"]
+)
+def test_the_service_gets_the_token_or_the_urls_password_which_is_never_shown(ledger_service, user, sent):
+    line = Switchboard(ledger_service, uuid.uuid4().hex)
+
+    async def run():
+        async with (
+            line.serving() as url,
+            Service("ours", url.replace("//", f"//{user}"), "sesame") as service,
+        ):
+            await service.submit(json.dumps(NODE).encode(), "once")
+            assert service.url == url
+
+    asyncio.run(run())
+    assert {each["Authorization"] for each in line.heard} == {sent}
+
+
+@pytest.mark.parametrize(
+    ("is_remote", "variables", "is_proxied"),
+    [
+        (True, ["http_proxy"], True),
+        (True, ["ALL_PROXY"], True),
+        (True, ["https_proxy"], False),
+        (True, ["http_proxy", "no_proxy"], False),
+        (False, ["http_proxy"], False),
+    ],
+)
+def test_the_environments_proxy_is_used(ledger_service, monkeypatch, is_remote, variables, is_proxied):
+    line = Switchboard(ledger_service, uuid.uuid4().hex)
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    if is_remote:
+        monkeypatch.setattr("bridge.service.client._LOOPBACK", ())
+
+    async def run():
+        async with line.serving() as proxy:
+            for name in variables:
+                monkeypatch.setenv(name, "127.0.0.1" if name == "no_proxy" else proxy)
+            async with Service(line.name, ledger_service.url, "") as service:
+                with pytest.raises(Refused):
+                    await service.get(dict, "objects", {})
+
+    asyncio.run(run())
+    assert bool(line.heard) == is_proxied

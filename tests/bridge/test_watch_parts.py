@@ -15,7 +15,7 @@ from bridge.kube import credentials
 from bridge.kube.client import KubeError, connect
 from bridge.kube.kinds import READ
 from bridge.kube.permissions import check_access
-from bridge.kube.trimming import decode, sendable
+from bridge.kube.trimming import POD_FIELDS, VOLUME_FIELDS, decode, sendable
 from bridge.kube.watching import list_objects
 from bridge.running import run_bridge
 from bridge.service.client import Refused, Service
@@ -23,9 +23,11 @@ from bridge.sync import batches
 from bridge.sync.delivery import Delivery
 from bridge.sync.reading import Reading
 from models.errors import InputError
+from models.manifests.pod_specs import PodBody, Volume
 from podstow.cli import app
 from tests import builders
 from tests.bridge.admin import our_pod, ready_node
+from tests.bridge.meddler import Handler, meddling
 from tests.bridge.test_watch import MARKER, one_of_each_kind, records
 from tests.sandboxes import harness
 from tests.services import ClusterClient
@@ -68,6 +70,14 @@ def rich_pod():
     return pod | {"status": {"phase": "Running", "conditions": conditions, "containerStatuses": held}}
 
 
+@pytest.mark.parametrize(
+    ("fields", "shape"), [(POD_FIELDS, PodBody), (VOLUME_FIELDS, Volume)], ids=["pod", "volume"]
+)
+def test_every_field_that_the_service_reads_or_warns_of_is_kept(fields, shape):
+    read = {field.alias or name for name, field in shape.model_fields.items()}
+    assert set(fields.split()) == {*read, *shape.unhonoured}
+
+
 def test_what_is_sent_reads_as_the_whole_object_does_and_holds_no_secret():
     examples = [
         each for path in ROOT.glob("examples/*.yaml") for each in yaml.safe_load_all(path.read_text())
@@ -75,6 +85,7 @@ def test_what_is_sent_reads_as_the_whole_object_does_and_holds_no_secret():
     for manifest in [*one_of_each_kind(), rich_pod(), *(each for each in examples if each["kind"] in READ)]:
         kind = manifest["kind"]
         assert MARKER not in json.dumps(kept(manifest))
+        assert Reading().fault(kind, manifest) is None
         assert Reading().record(kind, sendable(kind, kept(manifest))) == Reading().record(kind, manifest)
 
 
@@ -229,6 +240,35 @@ def test_what_would_be_refused_later_stops_the_start(roles, control_plane, ledge
     assert CliRunner().invoke(app, ["kube", "--observe", "--node-claims"]).exit_code == 2
 
 
+@pytest.mark.parametrize("verb", ["list", "watch"])
+def test_one_forbidden_read_stops_the_start_before_anything_is_sent(
+    kube, bridge, control_plane, tmp_path, verb
+):
+    class Forbidding(Handler):
+        def do_GET(self):
+            if "/jobs?" in self.path and ("watch=true" in self.path) == (verb == "watch"):
+                self.answer(403)
+            else:
+                self.serve()
+
+    with meddling(control_plane, control_plane.token, Handler.relay, tmp_path, Forbidding) as kubeconfig:
+        running = bridge(kubeconfig=kubeconfig)
+        assert running.process.wait(60) == 2
+    assert f"this user may not {verb} jobs." in running.log()
+    assert running.ledger.get("requests").status_code == 404
+
+
+def test_a_first_start_binds_without_the_libraries_that_are_slow_to_import(kube, bridge):
+    kube.create(ready_node("a"), our_pod("web"))
+    running = bridge(start=False)
+    running.environment["PYTHONPROFILEIMPORTTIME"] = "1"
+    running.start().eventually(lambda: kube.node_of("web"))
+    running.eventually(lambda: records(running.ledger, "Pod")["default/web"].get("bound"))
+    imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in running.log().splitlines()}
+    assert "aiohttp" in imported
+    assert imported.isdisjoint({"httpx", "kubernetes_asyncio", "pydantic", "numpy"})
+
+
 def test_a_pod_uses_its_service_account(roles, control_plane, tmp_path, monkeypatch):
     (tmp_path / "token").write_text(roles.token("observe"))
     (tmp_path / "ca.crt").symlink_to(control_plane.authority)
@@ -295,3 +335,30 @@ def test_a_name_is_never_handled_twice_at_once_and_is_tried_again_after_a_fault(
         return calls
 
     assert asyncio.run(scenario()) == ["begin", "end"] * 3
+
+
+def test_a_line_that_stands_gets_more_workers_up_to_the_limit():
+    async def scenario():
+        running, most, full, done = set(), 0, asyncio.Event(), asyncio.Queue()
+
+        async def handle(name):
+            nonlocal most
+            running.add(name)
+            most = max(most, len(running))
+            if len(running) == 11:
+                asyncio.get_running_loop().call_later(0.2, full.set)
+            await full.wait()
+            running.remove(name)
+            done.put_nowait(name)
+
+        queue = WorkQueue(handle, concurrency=11)
+        workers = asyncio.create_task(queue.run())
+        for _ in range(2):  # the workers that left come back
+            full.clear()
+            for number in range(30):
+                queue.add(str(number))
+            assert len({await done.get() for _ in range(30)}) == 30
+        workers.cancel()
+        return most
+
+    assert asyncio.run(asyncio.wait_for(scenario(), 60)) == 11

@@ -24,7 +24,7 @@ from bridge.actuators.queue import WorkQueue
 from bridge.kube.client import KubeError
 from bridge.kube.kinds import Object
 from bridge.service.ledger_view import LedgerEvent
-from models.manifests.kinds import OUR_VERSION
+from models.kinds import OUR_VERSION
 from models.records import Pod
 
 log = logging.getLogger("podstow.bridge")
@@ -58,7 +58,7 @@ class Binder:
         self._unbound: dict[str, Unbound] = {}
         self._held: defaultdict[str, set[str]] = defaultdict(set)  # pods, by the node that they wait for
         self._queue = WorkQueue(self._handle, _CONCURRENCY)
-        self._notices = Notices(context)
+        self._notices = Notices(context, self._queue)
         context.cluster.on_change("Pod", self._pod_changed)
         context.ledger.on_change("Pod", self._decision_changed)
         context.cluster.on_change("Node", self._node_changed)
@@ -69,6 +69,9 @@ class Binder:
     async def run(self) -> None:
         for name in self._context.cluster.names("Pod"):
             self._pod_changed(name)
+        await (
+            self._context.sender.in_step()
+        )  # or the queue would grow its workers for a line that stands still
         async with asyncio.TaskGroup() as group:
             group.create_task(self._queue.run())
             group.create_task(self._notices.run())

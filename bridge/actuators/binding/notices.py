@@ -27,6 +27,7 @@ from bridge.kube.kinds import Object
 log = logging.getLogger("podstow.bridge")
 
 _CONCURRENCY = 4
+_YIELD_SECONDS = 1.0  # an event costs the API server nearly what a bind does, so binds in line go first
 _NOTE_BYTES = 1024  # the API's limit for an event
 _MESSAGE_BYTES = 32 * 1024  # and for a condition
 _NAME_LENGTH = 253
@@ -93,8 +94,9 @@ def _condition(notice: Notice) -> Object:
 class Notices:
     """It has its own few connections, so a slow or refused notice never holds up a bind."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, binds: WorkQueue) -> None:
         self._context = context
+        self._binds = binds
         self._instance = f"{context.options.scheduler_name}-{socket.gethostname()}"[:128]
         self._stories: dict[str, Story] = {}
         self._setbacks: dict[str, Notice] = {}  # by pod: how its last bind ended
@@ -131,7 +133,7 @@ class Notices:
     def _announce(self, name: str, uid: str, sort: Object, note: str) -> None:
         if len(self._unwritten) < _MOST_UNWRITTEN:
             self._unwritten[name] = uid, sort, note, datetime.now(UTC)
-            self._news.add(name)
+            self._news.add_after(name, _YIELD_SECONDS if self._binds.has_backlog else 0)
 
     async def _tell_news(self, name: str) -> None:
         if news := self._unwritten.get(name):

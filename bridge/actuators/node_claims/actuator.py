@@ -18,8 +18,8 @@ from bridge.actuators.queue import WorkQueue
 from bridge.kube.client import JSON, MERGE_PATCH, KubeError
 from bridge.kube.kinds import RESOURCES, Object
 from models.errors import printable
+from models.kinds import OUR_VERSION
 from models.labels import DO_NOT_DISRUPT, HOLD, KEPT, PLANNED_NODE
-from models.manifests.kinds import OUR_VERSION
 from models.records import Node, Packing, Purchase
 
 _CONCURRENCY = 16

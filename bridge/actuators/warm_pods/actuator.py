@@ -26,7 +26,7 @@ from bridge.actuators.warm_pods.sandboxes import SandboxCopies
 from bridge.kube.client import UNREACHABLE, KubeError
 from bridge.kube.kinds import RESOURCES, Object
 from models.labels import MADE, POOL_NAME
-from models.manifests.fields import instant
+from models.moments import instant
 from models.records import SETTINGS_NAME, Bridge, Pod, Pool, Template
 
 log = logging.getLogger("podstow.bridge")

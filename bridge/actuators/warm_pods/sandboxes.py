@@ -8,7 +8,7 @@ from bridge.actuators.warm_pods import writes
 from bridge.actuators.warm_pods.alerts import Alerts
 from bridge.actuators.warm_pods.manifest import labels_of, short_digest, without_labels
 from bridge.kube.kinds import Object
-from models.manifests.fields import instant
+from models.moments import instant
 from models.records import BatchSandbox
 
 # Says that a ledger has had this very object, and under which arrival number. A copy has another uid.

@@ -1,3 +1,5 @@
+import os
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
@@ -26,14 +28,36 @@ def kube(
             "it writes to the cluster, and --observe does not", param_hint="--node-claims"
         )
 
+    _import_aiohttp()
     import uvloop
 
     from bridge.actuators.context import Options
     from bridge.running import run_bridge
     from models.collector import settle_collector
-    from worker.environment import LogSettings, read_environment
-    from worker.logs import configure_logs
 
-    configure_logs(read_environment(LogSettings))
+    _configure_logs()
     settle_collector()
     uvloop.run(run_bridge(kubeconfig, context, cluster, Options(node_claims=node_claims, observe=observe)))
+
+
+def _import_aiohttp() -> None:
+    """As it loads, it reads the system's authorities twice, for TLS contexts that the bridge never uses."""
+    named = os.environ.get("SSL_CERT_FILE")
+    os.environ["SSL_CERT_FILE"] = os.devnull
+    import_module("aiohttp")
+    if named is None:
+        del os.environ["SSL_CERT_FILE"]
+    else:
+        os.environ["SSL_CERT_FILE"] = named
+
+
+def _configure_logs() -> None:
+    from worker.logs import configure_logs
+
+    # pydantic is slow to import, and has nothing to check unless a variable is set.
+    if {"PODSTOW_LOG_FORMAT", "PODSTOW_LOG_LEVEL"} & set(map(str.upper, os.environ)):
+        from worker.environment import LogSettings, read_environment
+
+        configure_logs(**read_environment(LogSettings).model_dump())
+    else:
+        configure_logs()
