@@ -14,6 +14,7 @@ from starlette.requests import ClientDisconnect
 from ledger.audit.narrowing import Meaningless
 from ledger.audit.paging import NotFound, Pruned
 from ledger.db.database import UNAVAILABLE
+from ledger.formats import TooNew
 from ledger.queue.requests import BacklogFull
 from models.errors import InputError, Problem, printable
 from models.items import Refusal
@@ -51,6 +52,7 @@ def handle_errors(app: FastAPI) -> None:
     app.exception_handler(NotFound)(_not_found)
     app.exception_handler(Pruned)(_pruned)
     app.exception_handler(BacklogFull)(_backlog_full)
+    app.exception_handler(TooNew)(_too_new)
     app.exception_handler(HTTPException)(http_error)
     app.exception_handler(ClientDisconnect)(_cut_short)
     for error in UNAVAILABLE:
@@ -91,6 +93,10 @@ async def _pruned(_request: Request, error: Pruned) -> Response:
 
 async def _backlog_full(_request: Request, error: BacklogFull) -> Response:
     return reply(Refusal(detail=str(error)), 429, RETRY_AFTER)
+
+
+async def _too_new(_request: Request, error: TooNew) -> Response:
+    return reply(Refusal(detail=f"{error} Try again once it is upgraded."), 503, RETRY_AFTER)
 
 
 async def http_error(_request: Request, error: HTTPException) -> Response:

@@ -56,7 +56,7 @@ async def explained(context: Context, answer: Answer) -> Answer:
 
     def read() -> str | None:
         with context.runtime.database.read_each() as connection:
-            return absence_notice(connection, answer.item["status"])
+            return absence_notice(connection, answer.item["cluster"], answer.item["status"])
 
     return replace(answer, notice=await context.quick.run(read))
 

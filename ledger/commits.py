@@ -1,5 +1,6 @@
 """The one transaction that moves a cluster to its next revision."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC
 
@@ -10,8 +11,9 @@ from ledger.db.statements import Statement
 from ledger.db.writes import Writes, together
 from ledger.event_index.tagging import Known, tag_events
 from ledger.event_index.tags import write_tags
+from ledger.formats import FORMAT_VERSION
 from ledger.queue.backlog import drop_proposal
-from ledger.store.configurations import write_configuration
+from ledger.store.configurations import write_configuration, write_profiles
 from ledger.store.counters import count_batch
 from ledger.store.events import write_events
 from ledger.store.rows import begin_rows, end_rows
@@ -19,6 +21,7 @@ from ledger.store.specs import store_specs
 from models.batches import Batch, Plan, RecordedConfig
 from models.collector import collector_paused
 from models.errors import printable
+from models.explanations import ResolvedProfile
 from models.tables import batches, clusters
 
 
@@ -28,17 +31,20 @@ class Stale(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Effort:
-    """Which engine made a plan, and how long each step took."""
+    """Which engine made a plan, by which rules, and how long each step took."""
 
     engine_version: str
     load_seconds: float = 0.0
     decide_seconds: float = 0.0
     pack_seconds: float | None = None
     configuration: RecordedConfig | None = None
+    profiles: Sequence[ResolvedProfile] = ()
 
 
 _ADVANCE = update(clusters).where(
-    clusters.c.id == bindparam("cluster"), clusters.c.revision == bindparam("expected")
+    clusters.c.id == bindparam("cluster"),
+    clusters.c.revision == bindparam("expected"),
+    clusters.c.format <= FORMAT_VERSION,
 )
 _OUTCOME = """
     status = :status, result = :result, error = :error,
@@ -76,8 +82,8 @@ def _advance(connection: Connection, cluster_id: int, plan: Plan) -> None:
     # This locks the cluster's row, so of two writers the second waits here and then finds it moved.
     check = {"cluster": cluster_id, "expected": plan.revision - 1}
     values = {"revision": plan.revision, "pack_at": plan.pack_at, "wake_at": plan.wake_at}
-    if connection.execute(_ADVANCE, check | values).rowcount != 1:
-        raise Stale(f"the cluster is no longer at revision {plan.revision - 1}")
+    if connection.execute(_ADVANCE, check | values | {"format": FORMAT_VERSION}).rowcount != 1:
+        raise Stale(f"the cluster is no longer at revision {plan.revision - 1}, or is in a later format")
 
 
 def _write_batch(writes: Writes, cluster_id: int, batch: Batch, plan: Plan, effort: Effort) -> None:
@@ -86,6 +92,7 @@ def _write_batch(writes: Writes, cluster_id: int, batch: Batch, plan: Plan, effo
         "time": f"{batch.now.astimezone(UTC):%Y-%m-%d %H:%M:%S.%f}",
         "engine_version": effort.engine_version,
         "configuration": effort.configuration and effort.configuration.digest,
+        "profiles": write_profiles(writes, effort.profiles),
         "counters": to_json(plan.counters),
         "requests": to_json([request.id for request in batch.requests]),
         "proposal": _json_or_null(batch.proposal),

@@ -50,6 +50,7 @@ class Proposal(Frozen, frozen=True):
     refusals: dict[str, str] = {}  # why no node can be bought, by pod
     lower_bound: float | None = None
     configuration: str | None = None  # the digest of the packing worker's, which may not be the writer's
+    engine_version: str | None = None  # the packing worker's; version 1 left it out
     market: str = ""  # the digest of the offers and prices that it was made for
 
     @property

@@ -43,6 +43,15 @@ class Contender(TypedDict):
     scores: dict[str, int]  # by plugin, before weighting; empty if only the total is known
 
 
+class ResolvedProfile(TypedDict):
+    """A profile as it stood in one batch."""
+
+    name: str
+    chosen_by: Literal["Cluster", "schedulerName"]
+    filters: list[str]  # in the order in which they ran
+    scorers: dict[str, int]  # with their weights
+
+
 class Scoring(TypedDict):
     """How a pod's node was chosen."""
 
@@ -168,6 +177,7 @@ class PodExplanation(Explained):
     node: str | None
     phase: str | None  # Succeeded or Failed
     requests: dict[str, int]
+    profile: ResolvedProfile | None  # as the deciding batch recorded it, which those of version 1 did not
     scoring: Scoring | None
     waiting: Wait | None  # also for a packed pod: why no node that was there took it
     purchase: Bought | None

@@ -147,6 +147,8 @@ clusters = Table(
     Column("wake_at", Moment),
     # The earliest whose state can still be read. Pruning raises it, and keeps only the events after it.
     Column("oldest_revision", BigInteger, nullable=False, server_default="0"),
+    # The highest format of any release that has written to it. See ledger/formats.py.
+    Column("format", Integer, nullable=False, server_default="1"),
 )
 
 leases = Table(
@@ -175,6 +177,7 @@ heartbeats = Table(
     Column("worker", Name, primary_key=True),
     Column("queue", Name, primary_key=True),
     Column("expires_at", Moment, nullable=False),
+    Column("format", Integer, nullable=False, server_default="1"),  # the highest that the worker reads
 )
 
 # Running totals over a cluster's batches.
@@ -263,6 +266,14 @@ configurations = Table(
     Column("document", Json, nullable=False),
 )
 
+# Each list of resolved profiles that decided a batch.
+profiles = Table(
+    "profiles",
+    metadata,
+    Column("digest", Name, primary_key=True),
+    Column("document", Json, nullable=False),
+)
+
 batches = Table(
     "batches",
     metadata,
@@ -279,6 +290,7 @@ batches = Table(
     Column("load_seconds", Double, nullable=False),
     Column("decide_seconds", Double, nullable=False),
     Column("pack_seconds", Double),
+    Column("profiles", Name),  # their digest; null if version 1 decided it
     Index("batches_by_time", "cluster_id", "time"),
 )
 

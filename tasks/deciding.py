@@ -10,6 +10,7 @@ import msgspec
 
 from ledger.commits import Effort, Stale, commit_plan
 from ledger.db.database import to_json
+from ledger.formats import require_known
 from ledger.queue.backlog import Backlog, StoredProposal, postpone, read_backlog
 from ledger.queue.crash_counts import begin_attempt, count_attempt
 from ledger.queue.leases import Lease, Queue
@@ -20,6 +21,7 @@ from models.batches import Batch, Changes, Plan, Proposal, Request
 from models.collector import collector_paused
 from models.specs import PodSpec
 from scheduler import engine
+from tasks.config.resolved import resolved_profiles
 from tasks.failures import DEATHS_TO_BLAME, DEATHS_TO_SUSPECT, EngineFailed, blamed_on_engine, killed_workers
 from tasks.log_fields import about
 from tasks.packing import refusal
@@ -38,7 +40,9 @@ _decode_proposal = msgspec.json.Decoder(Proposal).decode
 
 
 def decide_once(runtime: Runtime, cluster_id: int, lease: Lease | None = None) -> None:
+    """Raises TooNew."""
     backlog = read_backlog(runtime.database, cluster_id)
+    require_known(backlog.head.name, backlog.head.format)
     try:
         if lease and lease.takeovers:
             in_hand = backlog.requests[:1] if _begins_with_suspect(backlog) else backlog.requests
@@ -140,6 +144,7 @@ def _decide(runtime: Runtime, backlog: Backlog) -> Head:
                 time.perf_counter() - loaded,
                 backlog.proposal.pack_seconds if backlog.proposal else None,
                 runtime.config.recorded,
+                resolved_profiles(runtime.config, held.state.settings.profile),
             )
             commit_plan(runtime.database, head.cluster_id, batch, plan, effort, held.state)
         runtime.signals.announce([*plan.outcomes, cluster_topic(head.name)])

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from ledger.commits import Stale
 from ledger.db.database import UNAVAILABLE
+from ledger.formats import TooNew
 from models.errors import printable
 
 _MAX_CAUSE_LENGTH = 500
@@ -30,7 +31,7 @@ def killed_workers(deaths: int) -> EngineFailed:
 def blamed_on_engine() -> Iterator[None]:
     try:
         yield
-    except (Stale, *UNAVAILABLE):
+    except (Stale, TooNew, *UNAVAILABLE):
         raise
     except BaseException as error:
         # On the main thread an exit may come from a signal, which is no fault of the work.

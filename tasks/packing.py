@@ -5,6 +5,7 @@ import time
 
 from msgspec.structs import replace
 
+from ledger.formats import require_known
 from ledger.queue.backlog import store_proposal
 from ledger.queue.crash_counts import begin_attempt
 from ledger.queue.leases import Lease
@@ -28,6 +29,7 @@ def pack_once(runtime: Runtime, cluster_id: int, lease: Lease | None = None) -> 
     # A batch since the lease was taken may have moved the window.
     if head is None or head.pack_at is None or head.pack_at > head.now:
         return
+    require_known(head.name, head.format)
     started = time.perf_counter()
     try:
         if lease and lease.takeovers >= DEATHS_TO_SUSPECT:
@@ -42,8 +44,8 @@ def pack_once(runtime: Runtime, cluster_id: int, lease: Lease | None = None) -> 
     seconds = time.perf_counter() - started
     if recorded := runtime.config.recorded:
         store_configuration(runtime.database, recorded)
-        proposal = replace(proposal, configuration=recorded.digest)
-    store_proposal(runtime.database, cluster_id, proposal, seconds)
+    made_by = {"configuration": recorded and recorded.digest, "engine_version": engine.ENGINE_VERSION}
+    store_proposal(runtime.database, cluster_id, replace(proposal, **made_by), seconds)
     runtime.queues.wake("decide", cluster_id)
     log.info("Made a proposal", extra=about(head, seconds=round(seconds, 6)))
 

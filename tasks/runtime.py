@@ -33,5 +33,7 @@ class Runtime:
         self.dry_run_states = StateCache(database, cache_mib * 2**20)
         # The queues and clusters whose last turn in this process ran out.
         self.overran: set[tuple[str, int]] = set()
+        # The queues and clusters of which this process has said that they are too new for it.
+        self.left: set[tuple[str, int]] = set()
         # Each dry run in progress holds a whole cluster in memory.
         self.dry_run_slots = threading.Semaphore(_CONCURRENT_DRY_RUNS)

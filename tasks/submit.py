@@ -5,6 +5,8 @@ import logging
 from datetime import date
 from hashlib import blake2b
 
+from ledger.formats import TooNew
+from ledger.queue.heartbeats import is_superseded
 from ledger.queue.requests import BacklogFull, KeyReused, NewRequest, store_request
 from models.batches import Changes
 from models.errors import InputError, Problem, printable
@@ -19,11 +21,16 @@ log = logging.getLogger("podstow.submit")
 
 
 def submit(runtime: Runtime, message_id: str, cluster: object, body: object, key: object) -> None:
-    """Store the request, as failed if it is invalid. A message that comes twice is stored once."""
+    """Store the request, as failed if it is invalid. A message that comes twice is stored once.
+
+    Raises TooNew during an upgrade: a body has no stamp, and only the newest reader is sure to see all of it.
+    """
     if not isinstance(cluster, str) or not intake.is_cluster_name(cluster):
         # It is not quoted: with the arguments in the wrong order, it is the body.
         log.error("Message %s is dropped: its first argument cannot name a cluster", printable(message_id))
         return
+    if is_superseded(runtime.database, cluster):
+        raise TooNew(f"Message {printable(message_id)} for cluster {cluster} is left to an upgraded worker.")
     data = _encoded(body)
     # A producer may give two different messages one id, and neither may be lost for that.
     raw_digest = blake2b(data or b"", digest_size=_DIGEST_BYTES).hexdigest()

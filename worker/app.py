@@ -12,7 +12,7 @@ from ledger.db.database import Database
 from ledger.db.schema import require_current
 from ledger.queue.leases import Queue
 from tasks.config import load_config
-from tasks.queues import Queues
+from tasks.queues import Queues, handed_over
 from tasks.registry import register
 from tasks.runtime import Runtime
 from worker.environment import setting_error
@@ -21,7 +21,10 @@ from worker.settings import Settings
 from worker.signals import RedisSignals
 
 # "celery" is where a producer's podstow.submit lands when it names no queue.
-CONSUMED: dict[Queue, list[str]] = {"decide": ["decide", "celery"], "pack": ["pack"]}
+CONSUMED: dict[Queue, list[str]] = {
+    "decide": ["decide", "celery", *handed_over("decide")],
+    "pack": ["pack", *handed_over("pack")],
+}
 _REDIS_TIMEOUT_SECONDS = 0.2
 
 

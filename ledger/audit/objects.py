@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from ledger.audit.paging import Key, Slice, View, cut
+from ledger.formats import require_known
 from ledger.store.rows import KINDS, record_from, select_kind
 from models.records import Record
 
@@ -12,7 +13,8 @@ from models.records import Record
 def list_objects(
     view: View, after: Key, limit: int, kind: str | None, name: str | None, templates: bool
 ) -> Slice[dict[str, Any]]:
-    """By kind, and then by name."""
+    """By kind, and then by name. Raises TooNew."""
+    require_known(view.cluster, view.format)
     first_kind, _, last_name = after.name.partition("/")
     found: list[Record] = []
     for each in [kind] if kind else sorted(KINDS):

@@ -56,6 +56,7 @@ class View:
     is_present: bool
     filters: Filters = UNFILTERED
     oldest_revision: int = 0  # the earliest that pruning has left
+    format: int = 1
 
     def holds(self, table: Table) -> ColumnElement[bool]:
         if not self.is_present:
@@ -107,7 +108,7 @@ def open_view(
     connection: Connection, cluster: str, at: int | datetime | None = None, filters: Filters = UNFILTERED
 ) -> View:
     """Raises NotFound, NotReached or Pruned."""
-    query = select(clusters.c.id, clusters.c.revision, clusters.c.oldest_revision)
+    query = select(clusters.c.id, clusters.c.revision, clusters.c.oldest_revision, clusters.c.format)
     found = connection.execute(query.where(clusters.c.name == cluster)).first()
     if found is None:
         raise NotFound(f"There is no cluster named {cluster}. A cluster exists from its first request.")
@@ -116,8 +117,9 @@ def open_view(
     revision = found.revision if at is None else at
     if revision > found.revision:
         raise NotReached(f"the cluster is only at revision {found.revision}")
+    is_present = revision == found.revision
     view = View(
-        connection, cluster, found.id, revision, revision == found.revision, filters, found.oldest_revision
+        connection, cluster, found.id, revision, is_present, filters, found.oldest_revision, found.format
     )
     view.require_kept(revision)
     return view

@@ -7,6 +7,7 @@ from itertools import islice
 from sqlalchemy import Connection, func, select
 
 from ledger.event_index.tags import Scope
+from ledger.formats import require_known
 from ledger.store.events import placed_events
 from models import tables
 from models.batches import Event
@@ -17,7 +18,13 @@ _PAGE = 5000
 
 
 def cluster_names(connection: Connection) -> list[str]:
-    return list(connection.scalars(select(clusters.c.name).order_by(clusters.c.name)))
+    """Raises TooNew for any of them, since they share their pod specs."""
+    formats = dict(
+        connection.execute(select(clusters.c.name, clusters.c.format).order_by(clusters.c.name)).all()
+    )
+    for name, stored_format in formats.items():
+        require_known(name, stored_format)
+    return list(formats)
 
 
 def event_pages(

@@ -28,6 +28,7 @@ class RecordedBatch:
     time: datetime
     engine_version: str
     configuration: str | None
+    profiles: str | None
     counters: Counters
     requests: tuple[str, ...]
     proposal: Proposal | None

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, update
 
 from ledger.db.database import Database, to_json
 from ledger.db.statements import Statement
+from ledger.formats import FORMAT_VERSION
 from ledger.store.history import HEAD_COLUMNS, HEAD_TABLES, HEAD_TYPES, Head
 from models.batches import Proposal
 from models.tables import clusters
@@ -62,6 +63,9 @@ _STORE_PROPOSAL = Statement("""
     INSERT INTO proposals (cluster_id, created_at, pack_seconds, proposal)
     VALUES (:cluster, {now}, :seconds, :proposal) ON CONFLICT DO NOTHING
 """)
+_RAISE_FORMAT = Statement(
+    f"UPDATE clusters SET format = {FORMAT_VERSION} WHERE id = :cluster AND format < {FORMAT_VERSION}"
+)
 _DROP_PROPOSAL = Statement("DELETE FROM proposals WHERE cluster_id = :cluster")
 
 
@@ -82,6 +86,7 @@ def read_backlog(database: Database, cluster_id: int) -> Backlog:
 def store_proposal(database: Database, cluster_id: int, proposal: Proposal, seconds: float) -> None:
     """A cluster has at most one: a second is dropped."""
     with database.write_each() as connection:
+        _RAISE_FORMAT.run(connection, cluster=cluster_id)
         _STORE_PROPOSAL.run(connection, cluster=cluster_id, seconds=seconds, proposal=to_json(proposal))
 
 

@@ -1,4 +1,4 @@
-"""Which queues have a live worker. It only informs people: no decision rests on it."""
+"""Which queues have a live worker. No decision rests on it."""
 
 from collections.abc import Iterable
 
@@ -6,16 +6,20 @@ from sqlalchemy import Connection
 
 from ledger.db.database import Database
 from ledger.db.statements import Statement
+from ledger.formats import FORMAT_VERSION
 from ledger.queue.leases import Queue
 
 # A heartbeat lasts as long as a lease, so a worker counts as dead when its clusters are up for taking.
-_BEAT = Statement("""
-    INSERT INTO heartbeats (worker, queue, expires_at) VALUES (:worker, :queue, {lease_end})
+_BEAT = Statement(f"""
+    INSERT INTO heartbeats (worker, queue, expires_at, format)
+    VALUES (:worker, :queue, {{lease_end}}, {FORMAT_VERSION})
     ON CONFLICT (worker, queue) DO UPDATE SET expires_at = excluded.expires_at
 """)
 _LEAVE = Statement("DELETE FROM heartbeats WHERE worker = :worker")
 _FORGET_DEAD = Statement("DELETE FROM heartbeats WHERE expires_at <= {now}")
 _LIVE = Statement("SELECT queue, count(*) AS workers FROM heartbeats WHERE expires_at > {now} GROUP BY queue")
+_NEWEST = Statement("SELECT queue, max(format) FROM heartbeats WHERE expires_at > {now} GROUP BY queue")
+_CLUSTER_FORMAT = Statement("SELECT format FROM clusters WHERE name = :cluster")
 
 
 def beat(database: Database, worker: str, queues: Iterable[Queue]) -> None:
@@ -38,14 +42,32 @@ def live_workers(connection: Connection) -> dict[str, int]:
     return {row.queue: row.workers for row in _LIVE.run(connection)}
 
 
-def absence_notice(connection: Connection, status: str) -> str | None:
-    """What to tell the sender of an unfinished request, if a queue that it needs has no worker."""
-    live = live_workers(connection)
+def absence_notice(connection: Connection, cluster: str, status: str) -> str | None:
+    """What to tell the sender of an unfinished request, if a queue that it needs has no worker for it."""
+    newest, needed = _formats(connection, cluster)
     # What the packer proposes is applied by the decide queue.
     for queue in ("pack", "decide") if status == "packing" else ("decide",):
-        if queue not in live:
+        if queue not in newest:
             return (
                 f"No worker is alive for the {queue} queue. "
                 "The request is stored, and goes on once `podstow worker` runs."
             )
+        if newest[queue] < needed:
+            return (
+                f"Cluster {cluster} is in format {needed}, which is too new for the workers of the {queue} "
+                "queue. The request is stored, and goes on once one of them is upgraded."
+            )
     return None
+
+
+def is_superseded(database: Database, cluster: str) -> bool:
+    """Whether a later release has written to the cluster, or has a worker alive to take requests for it."""
+    with database.read_each() as connection:
+        newest, needed = _formats(connection, cluster)
+    return max(newest.get("decide", 0), needed) > FORMAT_VERSION
+
+
+def _formats(connection: Connection, cluster: str) -> tuple[dict[str, int], int]:
+    """That of each queue's newest live worker, and the cluster's."""
+    newest = {row[0]: row[1] for row in _NEWEST.run(connection)}
+    return newest, _CLUSTER_FORMAT.run(connection, cluster=cluster).scalar() or 0

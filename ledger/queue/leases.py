@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 
 from ledger.db.database import UNAVAILABLE, WRITER_NAME, Database, cause_of
 from ledger.db.statements import LEASE_SECONDS, Statement
+from ledger.formats import FORMAT_VERSION
 
 Queue = Literal["decide", "pack"]
 RENEW_SECONDS = LEASE_SECONDS / 4
@@ -19,10 +20,11 @@ log = logging.getLogger("podstow.leases")
 
 _HAS_PROPOSAL = "EXISTS (SELECT 1 FROM proposals p WHERE p.cluster_id = c.id)"
 _HAS_QUEUED = "EXISTS (SELECT 1 FROM requests r WHERE r.cluster_id = c.id AND r.status = 'queued')"
-# When the cluster `c` has work for each queue.
+_IS_KNOWN = f"c.format <= {FORMAT_VERSION}"
+# When the cluster `c` has work that this release can do for each queue.
 _DUE: dict[Queue, str] = {
-    "decide": f"({_HAS_QUEUED} OR {_HAS_PROPOSAL} OR c.wake_at <= {{now}})",
-    "pack": f"(c.pack_at <= {{now}} AND NOT {_HAS_PROPOSAL})",
+    "decide": f"{_IS_KNOWN} AND ({_HAS_QUEUED} OR {_HAS_PROPOSAL} OR c.wake_at <= {{now}})",
+    "pack": f"{_IS_KNOWN} AND c.pack_at <= {{now}} AND NOT {_HAS_PROPOSAL}",
 }
 _TAKE = {
     queue: Statement(f"""

@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 
 from ledger.db.database import Database, to_json
 from ledger.db.statements import Statement, select_keys
+from ledger.formats import FORMAT_VERSION
 from ledger.store.specs import read_specs, spec_digests, store_specs
 from models.batches import Changes
 from models.specs import MAX_AMOUNT
@@ -50,7 +51,7 @@ _INSERT = Statement(f"""
                           changes, error, created_at, finished_at)
     SELECT :id, id, :status, :key, :digest, :submitter, :objects,
            :changes, :error, {{now}}, CASE WHEN :failed THEN {{now}} END
-    FROM clusters WHERE name = :cluster AND (:failed OR {_QUEUED} < :backlog)
+    FROM clusters WHERE name = :cluster AND (:failed OR (format >= {FORMAT_VERSION} AND {_QUEUED} < :backlog))
     ON CONFLICT DO NOTHING RETURNING cluster_id, EXISTS (
         SELECT 1 FROM leases l
         WHERE l.cluster_id = requests.cluster_id AND l.queue = 'decide' AND l.holder IS NOT NULL
@@ -63,9 +64,10 @@ _FIND = Statement("""
     SELECT id, status, cluster_id, body_digest FROM requests WHERE id = :id
 """)
 _IS_FULL = Statement(f"SELECT 1 FROM clusters WHERE name = :cluster AND {_QUEUED} >= :backlog")
-_ADD_CLUSTER = Statement(
-    "INSERT INTO clusters (name, created_at) VALUES (:cluster, {now}) ON CONFLICT DO NOTHING"
-)
+_ADD_OR_STAMP_CLUSTER = Statement(f"""
+    INSERT INTO clusters (name, created_at, format) VALUES (:cluster, {{now}}, {FORMAT_VERSION})
+    ON CONFLICT (name) DO UPDATE SET format = excluded.format WHERE clusters.format < excluded.format
+""")
 _FAIL = Statement("""
     UPDATE requests SET status = 'failed', error = :error, finished_at = {now}, attempts = attempts + 1
     WHERE id = :id AND status = 'queued'
@@ -104,7 +106,7 @@ def store_request(database: Database, request: NewRequest, backlog: int = MAX_AM
                     "(PODSTOW_MAX_BACKLOG), so this one was not taken. Send it again shortly, "
                     "and check that a worker is running."
                 )
-            _ADD_CLUSTER.run(connection, cluster=request.cluster)
+            _ADD_OR_STAMP_CLUSTER.run(connection, cluster=request.cluster)
         store_specs(connection, specs)
     return Stored(request.id, status, row.cluster_id, bool(row.met_lease))
 

@@ -10,6 +10,7 @@ import msgspec
 from sqlalchemy import Connection, bindparam, select
 
 from ledger.db.statements import Statement
+from ledger.formats import require_known
 from ledger.store.events import read_events
 from ledger.store.rows import read_records
 from ledger.store.specs import read_specs, spec_digests
@@ -35,13 +36,15 @@ class Head:
     pack_at: datetime | None
     wake_at: datetime | None
     now: datetime  # by the database's clock
+    format: int
 
     @classmethod
     def from_row(cls, row: Any) -> "Head":
-        return cls(row.id, row.name, Version(row.revision, row.time), row.pack_at, row.wake_at, row.now)
+        version = Version(row.revision, row.time)
+        return cls(row.id, row.name, version, row.pack_at, row.wake_at, row.now, row.format)
 
 
-HEAD_COLUMNS = "c.id, c.name, c.revision, b.time, c.pack_at, c.wake_at, {now} AS now"
+HEAD_COLUMNS = "c.id, c.name, c.revision, b.time, c.pack_at, c.wake_at, {now} AS now, c.format"
 HEAD_TABLES = "clusters c LEFT JOIN batches b ON b.cluster_id = c.id AND b.revision = c.revision"
 HEAD_TYPES = {"time": Moment(), "pack_at": Moment(), "wake_at": Moment(), "now": Moment()}
 
@@ -68,6 +71,7 @@ def oldest_revision(connection: Connection, cluster_id: int) -> int:
 
 def load_snapshot(connection: Connection, head: Head, revision: int | None = None) -> Snapshot:
     """The cluster now, or at a past revision. `head` must come from the same read transaction."""
+    require_known(head.name, head.format)
     wanted = head.version.revision if revision is None else revision
     if wanted == 0:
         return Snapshot()
@@ -81,6 +85,7 @@ def read_advance(
     connection: Connection, head: Head, since: Version, *, known_specs: Container[str], max_events: int
 ) -> Advance | None:
     """What leads from `since` to the head. None if that is too long, or `since` is not in this history."""
+    require_known(head.name, head.format)
     revision = head.version.revision
     span = {"cluster": head.cluster_id, "since": since.revision, "until": revision}
     ends = {row.revision: row for row in connection.execute(_BATCHES, span)}

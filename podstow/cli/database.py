@@ -17,6 +17,7 @@ def opened(url: str, cluster: str | None) -> Iterator[tuple["Database", list[str
     """The database, and the names of all its clusters or of the one that was asked for."""
     from ledger.db.database import UNAVAILABLE, Database, cause_of
     from ledger.db.schema import require_current
+    from ledger.formats import TooNew
     from ledger.integrity.checks import cluster_names
 
     database = Database(url)
@@ -27,6 +28,8 @@ def opened(url: str, cluster: str | None) -> Iterator[tuple["Database", list[str
         if cluster is not None and cluster not in names:
             raise Failure(f"--cluster: there is no cluster named {cluster}", BAD_INPUT)
         yield database, names if cluster is None else [cluster]
+    except TooNew as error:
+        raise Failure(f"{error} Upgrade Podstow.", BAD_INPUT) from None
     except UNAVAILABLE as error:
         raise Failure(f"The database failed: {cause_of(error)}. It is safe to run this again.") from None
     finally:

@@ -1,6 +1,7 @@
 """Explains a pod, node or sandbox: the ledger gives what was recorded, and the engine adds the details."""
 
 from ledger.audit.paging import View
+from ledger.formats import require_known
 from models.explanations import AnyExplanation, Kind
 from scheduler.config import Config
 from tasks.explain.inquiry import Inquiry
@@ -10,7 +11,8 @@ from tasks.explain.sandboxes import explain_sandbox
 
 
 def explain(view: View, kind: Kind, name: str, config: Config) -> AnyExplanation:
-    """A bare pod or sandbox name is in the default namespace. Raises NotFound."""
+    """A bare pod or sandbox name is in the default namespace. Raises NotFound and TooNew."""
+    require_known(view.cluster, view.format)
     inquiry = Inquiry(view, config)
     if kind == "node":
         return explain_node(inquiry, name)

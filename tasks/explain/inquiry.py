@@ -7,9 +7,12 @@ from typing import Any, TypeVar
 
 from ledger.audit.decisions import Archive, Life, Stage
 from ledger.audit.paging import NotFound, View
+from ledger.db.database import UNAVAILABLE
+from ledger.store.configurations import read_profiles
 from ledger.store.specs import spec_digests
 from models.batches import Advance
-from models.explanations import Evidence, Explained, Occasion, Step
+from models.errors import printable
+from models.explanations import Evidence, Explained, Occasion, ResolvedProfile, Step
 from models.records import Named
 from scheduler.config import Config
 from scheduler.engine import ENGINE_VERSION
@@ -19,6 +22,7 @@ from scheduler.framework.extenders.calls import NotRecorded
 from scheduler.framework.plugins import PluginFailed
 from scheduler.state import ClusterState
 from tasks.config.history import ConfigLost, batch_config
+from tasks.replay.differences import cause
 
 R = TypeVar("R", bound=Named)
 
@@ -54,6 +58,12 @@ class Inquiry(Archive):
         """That of a batch. Its extenders answer from the record, and none is ever called."""
         return batch_config(self.view.connection, self.view.cluster_id, revision, self._present_config)
 
+    def profile(self, revision: int, scheduler_name: str) -> ResolvedProfile | None:
+        """Of a batch's, the one that held for a pod. The cluster's is recorded first."""
+        recorded = read_profiles(self.view.connection, self.view.cluster_id, revision)
+        own = [each for each in recorded[1:] if each["name"] == scheduler_name]
+        return next(iter(own or recorded), None)
+
     def state_after(self, stage: Stage[Any]) -> ClusterState:
         """The cluster in the middle of a batch, just after this event."""
         state = ClusterState(self.snapshot(stage.revision - 1))
@@ -67,22 +77,29 @@ class Inquiry(Archive):
         """A block that adds details to a decision. If it cannot, that is noted and the record stands."""
         try:
             yield
-        except (Differs, NotRecorded) as cause:
-            made_by = self.engine_version(revision)
-            versions = f" It was made by engine version {made_by}, and this is {ENGINE_VERSION}."
-            self._fall_back(
-                f"The decision does not come out the same when worked out again: {cause}."
-                + (versions if made_by != ENGINE_VERSION else "")
-            )
-        except (ConfigLost, PluginFailed) as cause:
-            self._fall_back(f"The decision cannot be worked out again: {cause}.")
+        except UNAVAILABLE:
+            raise
+        except (Exception, SystemExit) as error:  # a plugin may call sys.exit()
+            why = _why_not(error)
+            if (made_by := self.engine_version(revision)) not in (None, ENGINE_VERSION):
+                why += f" It was made by engine version {made_by}, and this is {ENGINE_VERSION}."
+            self._evidence = "differs"
+            self.notes.append(f"{why} Only what was recorded is shown.")
         else:
             if self._evidence == "recorded":
                 self._evidence = "recomputed"
 
-    def _fall_back(self, why: str) -> None:
-        self._evidence = "differs"
-        self.notes.append(f"{why} Only what was recorded is shown.")
+    @contextmanager
+    def optional(self, what: str) -> Iterator[None]:
+        """A block that adds what is no part of the decision, and so says nothing of the evidence."""
+        try:
+            yield
+        except UNAVAILABLE:
+            raise
+        except (Exception, SystemExit) as error:
+            # It has most likely failed as the decision did, which has its note.
+            if self._evidence != "differs":
+                self.notes.append(f"{what} cannot be worked out: {printable(cause(error))}.")
 
     def note_pruned(self, request: str | None = None) -> None:
         """`request` is the one that the object itself names."""
@@ -122,6 +139,13 @@ class Inquiry(Archive):
             "timeline": timeline,
             "timeline_cut": len(happened) > MOST_STEPS or stages[-1].pruned,
         }
+
+
+def _why_not(error: BaseException) -> str:
+    if isinstance(error, Differs | NotRecorded):
+        return f"The decision does not come out the same when worked out again: {error}."
+    told = error if isinstance(error, ConfigLost | PluginFailed) else printable(cause(error))
+    return f"The decision cannot be worked out again: {told}."
 
 
 def counted(number: int, noun: str) -> str:

@@ -1,6 +1,5 @@
 """Why a pod is where it is, or why it has no node."""
 
-from contextlib import suppress
 from itertools import takewhile
 from typing import Literal
 
@@ -12,9 +11,7 @@ from scheduler.explain import Differs
 from scheduler.explain.scoring import recorded_scoring, rescore
 from scheduler.explain.waiting import check_reasons, nearest_node, why_not_bought
 from scheduler.framework import group_score
-from scheduler.framework.plugins import PluginFailed
 from scheduler.state import ClusterState
-from tasks.config.history import ConfigLost
 from tasks.explain.inquiry import Inquiry, counted
 from tasks.explain.nodes import purchase_for_pod
 
@@ -56,6 +53,7 @@ def explain_pod(inquiry: Inquiry, name: str) -> PodExplanation:
         summary += f" That node arrived as {pod.node}."
     if pod.phase:
         summary += f" It has finished ({pod.phase}), and takes no room."
+    was_judged = outcome in ("placed", "packed", "waiting") and not decisive.pruned
     return {
         "kind": "pod",
         **inquiry.conclude(life, summary, inquiry.when(decisive)),
@@ -63,6 +61,7 @@ def explain_pod(inquiry: Inquiry, name: str) -> PodExplanation:
         "node": pod.node,
         "phase": pod.phase,
         "requests": spec.requests,
+        "profile": inquiry.profile(decisive.revision, spec.scheduler_name) if was_judged else None,
         "scoring": scoring,
         "waiting": waiting,
         "purchase": purchase,
@@ -138,7 +137,7 @@ def _wait(inquiry: Inquiry, life: Life[Pod], pod: Pod) -> Wait:
         inquiry.note_pruned(pod.request)
     if life.end is None:
         # An attempt that gives the same reasons leaves no event, though the amounts may have changed.
-        with suppress(ConfigLost, PluginFailed):
+        with inquiry.optional("The nearest node by now"):
             wait["nearest_now"] = nearest_node(ClusterState(inquiry.snapshot(now)), pod, inquiry.config(now))
     return wait
 

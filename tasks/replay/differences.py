@@ -135,5 +135,5 @@ def unreadable(table: str, subject: str, error: Exception) -> Mismatch:
     return Mismatch(table, subject, "", f"something that cannot be read ({cause(error)})", "nothing")
 
 
-def cause(error: Exception) -> str:
+def cause(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".partition("\n")[0][:300]

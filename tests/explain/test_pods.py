@@ -213,3 +213,22 @@ def test_a_pod_that_no_node_was_asked_about_says_so(recorded, manifest, outcome,
     found = cluster.explain("pod", "p")
     assert (found["outcome"], found["evidence"], found["scoring"]) == (outcome, "recorded", None)
     assert words in found["summary"]
+
+
+@pytest.mark.parametrize("error", [KeyError("gone"), SystemExit(3)], ids=["an exception", "an exit"])
+def test_the_record_stands_whatever_goes_wrong_in_deciding_again(recorded, monkeypatch, error):
+    def fail(*_):
+        raise error
+
+    cluster = recorded(
+        node("a"), instance_type("t", 8, "8Gi", 1), pod("placed"), pod("big", 7), pod("huge", 99)
+    )
+    before = {name: cluster.explain("pod", name) for name in ("placed", "big", "huge")}
+    assert {each["evidence"] for each in before.values()} == {"recomputed"}
+    monkeypatch.setattr("tasks.explain.inquiry.batch_config", fail)
+    for name, whole in before.items():
+        found = cluster.explain("pod", name)
+        [note] = found["notes"]
+        assert f"cannot be worked out again: {type(error).__name__}" in note
+        assert (found["evidence"], found["summary"]) == ("differs", whole["summary"])
+    assert cluster.explain("node", before["big"]["node"])["evidence"] == "differs"

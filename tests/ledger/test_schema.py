@@ -51,7 +51,7 @@ def test_the_migrations_make_the_tables_of_the_models(database):
 def test_processes_may_migrate_at_the_same_moment(database_url):
     script = """
 import sys
-from ledger import database, schema
+from ledger.db import database, schema
 print(flush=True)
 sys.stdin.read()
 schema.migrate(database.Database(sys.argv[1]))

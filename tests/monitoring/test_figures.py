@@ -47,7 +47,7 @@ def test_the_notice_names_the_queue_that_a_request_needs(database):
     ]:
         beat(database, "w", alive)
         with database.read() as connection:
-            notice = absence_notice(connection, request_status)
+            notice = absence_notice(connection, "c", request_status)
         assert f"for the {missing} queue" in notice if missing else notice is None
         leave(database, "w")
 

@@ -10,7 +10,8 @@ import { purchaseCards, tenantsCard } from "./why-node.js";
 import { sandboxCards } from "./why-sandbox.js";
 
 function factsCard(found, link) {
-  const { decided, deleted } = found;
+  const { decided, deleted, profile } = found;
+  const weights = Object.entries(profile?.scorers ?? {});
   const pairs = [
     ["Node", found.node && link("node", found.node)],
     ["Requests", found.requests && requests(found.requests)],
@@ -26,6 +27,9 @@ function factsCard(found, link) {
     ["Submitter", decided?.submitter],
     ["Deleted", deleted && when(deleted)],
     ["Deleted by", deleted?.submitter],
+    ["Profile", profile?.name],
+    ["Filters run", profile?.filters.join(", ")],
+    ["Weights", weights.map(([scorer, weight]) => `${scorer} ${weight}`).join(", ")],
     ["Evidence", found.evidence],
   ];
   return card("Facts", null, facts(pairs));

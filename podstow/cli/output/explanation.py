@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from podstow.cli.output.report import Report
-from podstow.cli.output.words import amount, count, moment, price
+from podstow.cli.output.words import amount, count, moment, price, profile
 from podstow.client.explanations import (
     AnyExplanation,
     Bought,
@@ -56,6 +56,10 @@ def explanation_report(explanation: AnyExplanation, all_rows: bool) -> Report:
 
 def _pod(report: Report, pod: PodExplanation) -> None:
     report.fact("Requests", _amounts(pod["requests"]) or "nothing")
+    if resolved := pod.get("profile"):  # a service of version 1 leaves it out
+        report.fact("Profile", profile(resolved))
+    elif pod["scoring"] and pod["scoring"]["profile"]:
+        report.fact("Profile", pod["scoring"]["profile"])
     if pod["scoring"]:
         _scoring(report, pod["scoring"])
     if pod["waiting"] and pod["outcome"] == "packed":
@@ -67,8 +71,6 @@ def _pod(report: Report, pod: PodExplanation) -> None:
 
 
 def _scoring(report: Report, scoring: Scoring) -> None:
-    if scoring["profile"]:
-        report.fact("Profile", scoring["profile"])
     if scoring["nodes"] is not None:
         report.fact("Filters", f"{scoring['feasible']:,} of {count(scoring['nodes'], 'node')} passed")
     if scoring["removed"]:

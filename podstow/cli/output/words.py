@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from typing import Any
 
 BYTE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
 
 
 def count(number: int, noun: str) -> str:
-    ending = "" if number == 1 else "es" if noun.endswith("x") else "s"
+    ending = "" if number == 1 else "es" if noun.endswith(("x", "ch")) else "s"
     return f"{number:,} {noun}{ending}"
 
 
@@ -15,6 +16,11 @@ def some(names: Sequence[str], most: int | None) -> str:
     if most is None or len(names) <= most + 1:
         return ", ".join(names)
     return f"{', '.join(names[:most])} and {len(names) - most:,} more"
+
+
+def profile(resolved: Mapping[str, Any]) -> str:
+    scorers = ", ".join(f"{name} x{weight}" for name, weight in resolved["scorers"].items())
+    return f"{resolved['name']} (filters: {', '.join(resolved['filters'])}; scorers: {scorers or 'none'})"
 
 
 def price(amount: float) -> str:
