@@ -2,6 +2,8 @@
 
 from typing import TypedDict
 
+from models.explanations import ResolvedProfile
+
 
 class Difference(TypedDict):
     batch: int
@@ -10,6 +12,13 @@ class Difference(TypedDict):
     field: str  # empty for the whole object
     recorded: str
     replayed: str
+
+
+class Breach(TypedDict):
+    """An invariant that a batch of another engine version broke."""
+
+    batch: int
+    message: str
 
 
 class Span(TypedDict):
@@ -28,6 +37,10 @@ class Replayed(TypedDict):
     difference_count: int
     differences: list[Difference]  # the first of each batch, and of all
     notes: list[Span]
+    older_batches: int  # of another engine version, and so only checked against the invariants
+    breach_count: int
+    breaches: list[Breach]  # the first of each batch, and of all
+    profiles: list[ResolvedProfile]  # that decided the batch, if one was asked for
 
 
 class Figures(TypedDict):

@@ -24,7 +24,7 @@ from scheduler.state import ClusterState, journal
 from scheduler.state.index import MARKET_KINDS
 
 # Raise it when the same state and changes would give another plan.
-ENGINE_VERSION = "1"
+ENGINE_VERSION = "2"
 
 _SIMULATED = "simulated"
 

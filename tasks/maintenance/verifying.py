@@ -1,6 +1,6 @@
 """Checks that what is stored of a cluster keeps Podstow's promises."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 from sqlalchemy import Connection
@@ -31,15 +31,18 @@ def breaches(database: Database, cluster: str, config: Config, *, drained: bool 
             return [f"a stored record cannot be read: {error}"]
 
 
+def accounted_for(config: Config | None) -> Callable[[str], bool]:
+    """Whether no profile ignores a resource. Of an unknown configuration, any extended one may be ignored."""
+    if config is None:
+        return lambda resource: "/" not in resource
+    filters = (each for profile in config.profiles.values() for each in profile.filters)
+    sizers = [each for each in filters if isinstance(each, NodeResourcesFit)]
+    return lambda resource: all(each.counts(resource) for each in sizers)
+
+
 def _breaches(connection: Connection, head: Head, config: Config, drained: bool) -> Iterator[str]:
-    sizers = [
-        each
-        for profile in config.profiles.values()
-        for each in profile.filters
-        if isinstance(each, NodeResourcesFit)
-    ]
     specs: dict[str, PodSpec] = {}
-    checker = InvariantChecker(specs, lambda resource: all(each.counts(resource) for each in sizers))
+    checker = InvariantChecker(specs, accounted_for(config))
     current = oldest = oldest_revision(connection, head.cluster_id)
     if oldest:
         records = list(read_records(connection, head.cluster_id, oldest))

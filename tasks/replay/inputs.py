@@ -22,20 +22,25 @@ SPOILT = (msgspec.MsgspecError, NoResultFound, LookupError, ValueError, TypeErro
 class Inputs:
     def __init__(self, connection: Connection, present: Config) -> None:
         self._connection, self._present = connection, present
-        self._configs: dict[str | None, Config | None] = {}
+        self._configs: dict[str | None, Config | str] = {}  # or why it is lost
+        self._missed: set[str | None] = set()
         self._checked: set[str] = set()
         self._damaged: set[str] = set()
         self.found: list[Mismatch] = []  # each fault once, for the caller to take
 
-    def config(self, key: str | None) -> Config | None:
-        """None if it cannot be made again."""
+    def config(self, key: str | None, *, needed: bool = True) -> Config | None:
+        """None if it cannot be made again, which is a fault if it is needed."""
         if key not in self._configs:
             try:
                 self._configs[key] = recorded_config(self._connection, key, self._present)
             except (ConfigLost, msgspec.MsgspecError) as error:
-                self._configs[key] = None
-                self.found.append(Mismatch("configurations", "", "", str(error), "nothing"))
-        return self._configs[key]
+                self._configs[key] = str(error)
+        if isinstance(config := self._configs[key], Config):
+            return config
+        if needed and key not in self._missed:
+            self._missed.add(key)
+            self.found.append(Mismatch("configurations", "", "", config, "nothing"))
+        return None
 
     def batch(self, recorded: RecordedBatch) -> Batch:
         """Raises one of SPOILT."""

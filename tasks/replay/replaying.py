@@ -1,13 +1,11 @@
-"""Decides recorded batches again, and says where the record differs.
+"""Decides again the batches of this engine version, and says where the record differs.
 
-A difference does not tell which side is wrong: an altered result leaves the replay's state right, and an
-altered request the record's. So from the first one on, both states are kept, and a batch that differs on
-the first is tried on the second. That keeps one difference from causing others.
+Another version may rightly have decided otherwise, so its batches are only held to the invariants.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -18,14 +16,19 @@ from ledger.integrity import recorded as ledger
 from ledger.integrity.checksums import failed_checksums
 from ledger.integrity.recorded import RecordedBatch
 from ledger.integrity.recorded_rows import RowChanges, StoredRows, planned_index, planned_rows, stored_tags
+from ledger.store.configurations import read_profiles
 from ledger.store.events import read_events
 from ledger.store.history import Head, load_snapshot, oldest_revision, read_head
 from ledger.store.specs import spec_digests
 from models.batches import Advance, Batch, Counters, Event, Plan, Snapshot
-from models.replays import Difference, Replayed, Span
+from models.replays import Breach, Difference, Replayed, Span
+from models.specs import PodSpec
 from scheduler import engine
 from scheduler.config import Config
+from scheduler.invariants import InvariantChecker
 from scheduler.state import ClusterState
+from tasks.config.resolved import resolved_profiles
+from tasks.maintenance.verifying import accounted_for
 from tasks.packing import PACKING_FAILED
 from tasks.replay.differences import (
     Mismatch,
@@ -57,6 +60,8 @@ def replay(database: Database, cluster: str, present: Config, batch: int | None 
             run = _Replay(connection, head, oldest, present, rows)
             if run.walk(first, last) and batch is None:
                 run.check_the_present()
+        if batch is not None:
+            run.report["profiles"] = read_profiles(connection, head.cluster_id, batch)
         return run.report
 
 
@@ -78,6 +83,23 @@ def other_engine(recorded: RecordedBatch) -> str | None:
     return f"decided by engine version {recorded.engine_version}, and this is version {engine.ENGINE_VERSION}"
 
 
+class _Audit:
+    """Holds batches in a row to the invariants, from a state on."""
+
+    def __init__(self, state: ClusterState) -> None:
+        self._specs = dict(state.specs)
+        self._counts = accounted_for(None)
+        self._checker = InvariantChecker(self._specs, lambda resource: self._counts(resource))
+        for record in state.records():
+            list(self._checker.see(Event("kept", record.kind, record.name, record)))
+        list(self._checker.end_batch())
+
+    def breaches(self, events: list[Event], specs: dict[str, PodSpec], config: Config | None) -> list[str]:
+        self._specs.update(specs)
+        self._counts = accounted_for(config)
+        return [*(each for event in events for each in self._checker.see(event)), *self._checker.end_batch()]
+
+
 class _Replay:
     def __init__(
         self, connection: Connection, head: Head, oldest: int, present: Config, rows: StoredRows
@@ -85,7 +107,7 @@ class _Replay:
         self._connection, self._head, self._oldest, self._rows = connection, head, oldest, rows
         self._inputs = Inputs(connection, present)
         self._state = ClusterState()
-        self._rival: ClusterState | None = None  # follows the recorded events
+        self._audit: _Audit | None = None  # while it is in step with the state
         self._altered: set[str] = set()  # objects whose oldest row is not to be trusted, while that holds
         self._solved: dict[int, list[Mismatch]] = {}  # by the batch that will take the proposal
         self._spans: dict[str, Span] = {}
@@ -98,6 +120,10 @@ class _Replay:
             difference_count=0,
             differences=[],
             notes=[],
+            older_batches=0,
+            breach_count=0,
+            breaches=[],
+            profiles=[],
         )
 
     def walk(self, first: int, last: int) -> bool:
@@ -163,29 +189,33 @@ class _Replay:
                 self._solved[taker] = self._proposal_again(self._read_batch(taker))
 
     def _proposal_again(self, taker: RecordedBatch) -> list[Mismatch]:
-        if (proposal := taker.proposal) is None:
+        if (proposal := taker.proposal) is None or other_engine(taker):
             return []
         refused = list(proposal.refusals.values())
-        if not proposal.nodes and refused and all(each.startswith(PACKING_FAILED) for each in refused):
+        if refused and all(each.startswith(PACKING_FAILED) for each in refused):
             self._note(taker.revision, "not solved again, since the packer had failed")
+            return []
+        if (made_by := proposal.engine_version or "1") != engine.ENGINE_VERSION:
+            self._note(taker.revision, f"not solved again, since engine version {made_by} made its proposal")
             return []
         config = self._inputs.config(proposal.configuration)
         if config is None or not self._sound():
             return []
 
-        def attempt(state: ClusterState) -> list[Mismatch]:
-            again = engine.propose(state, taker.time, config)
-            return compare("batches", "", replace(proposal, configuration=None), again, "proposal")
+        def attempt() -> list[Mismatch]:
+            again = engine.propose(self._state, taker.time, config)
+            solved = replace(proposal, configuration=None, engine_version=None)
+            return compare("batches", "", solved, again, "proposal")
 
         self.report["packings"] += 1
-        return self._on_the_better_state(attempt)
+        return self._guarded(attempt)
 
     def _step(self, revision: int) -> None:
         stored, found = self._rows.up_to(revision), list[Mismatch]()
         recorded = events = batch = None
         try:
             recorded = self._read_batch(revision)
-            batch = self._inputs.batch(recorded)
+            batch = None if other_engine(recorded) else self._inputs.batch(recorded)
         except SPOILT as error:
             found.append(unreadable("requests" if recorded else "batches", "", error))
         try:
@@ -194,23 +224,37 @@ class _Replay:
             self._inputs.check(spec_digests(event.record for event in events))
         except SPOILT as error:
             found.append(unreadable("events", "", error))
-        found += self._about(recorded) if recorded else []
-        config = recorded and self._inputs.config(recorded.configuration)
         self._latest = None
-        if recorded and batch and config and self._sound(batch):
-            found += self._decide(
-                recorded, batch, config.replaying(recorded.extender_replies), events, stored
-            )
+        if recorded and (message := other_engine(recorded)):
+            self._note(revision, f"{message}, so only checked against the invariants")
+            self._check(recorded, events)
         else:
-            self._note(revision, _SKIPPED)
-        self._advance(revision, recorded, events, agreed=not found)
+            self._audit = None
+            found += self._proposal_differences(recorded) if recorded else []
+            config = recorded and self._inputs.config(recorded.configuration)
+            if recorded and batch and config and self._sound(batch):
+                config = config.replaying(recorded.extender_replies)
+                found += self._guarded(lambda: self._decide(recorded, batch, config, events, stored))
+            else:
+                self._note(revision, _SKIPPED)
+        if self._state.revision < revision:
+            self._follow(revision, recorded.counters if recorded else self._state.counters, events)
         self._altered -= {name for _, name in stored.ended | stored.begun.keys()}
         self._record(revision, found)
 
-    def _about(self, recorded: RecordedBatch) -> list[Mismatch]:
-        """Note what is special about a batch, and give the differences of its proposal."""
-        if message := other_engine(recorded):
-            self._note(recorded.revision, message)
+    def _check(self, recorded: RecordedBatch, events: list[Event] | None) -> None:
+        self.report["older_batches"] += 1
+        if events is None:
+            self._audit = None
+            return
+        self._audit = self._audit or _Audit(self._state)
+        specs = self._inputs.specs(spec_digests(event.record for event in events))
+        found = self._audit.breaches(events, specs, self._inputs.config(recorded.configuration, needed=False))
+        self.report["breach_count"] += len(found)
+        room = min(MOST_LISTED_A_BATCH, MOST_LISTED - len(self.report["breaches"]))
+        self.report["breaches"] += (Breach(batch=recorded.revision, message=each) for each in found[:room])
+
+    def _proposal_differences(self, recorded: RecordedBatch) -> list[Mismatch]:
         if recorded.proposal is None or recorded.revision in self._solved:
             return self._solved.pop(recorded.revision, [])
         if 0 <= (snapshot := recorded.proposal.revision) < self._oldest:
@@ -226,93 +270,55 @@ class _Replay:
         events: list[Event] | None,
         stored: RowChanges,
     ) -> list[Mismatch]:
-        plans: dict[ClusterState, Plan] = {}
-
-        def attempt(state: ClusterState) -> list[Mismatch]:
-            plans[state] = plan = engine.decide(state, batch, config)
-            return list(self._plan_differences(recorded, batch, plan, events, stored))
-
-        found = self._on_the_better_state(attempt)
-        self._latest = plan = plans.get(self._state)
-        if plan and not found:
-            # The index follows from the events, so it is worth a look only where those agree.
-            planned = planned_index(self._connection, self._head.cluster_id, plan, self._state)
-            stored.tags = stored_tags(self._connection, plan.revision, planned.tags)
-            found = compare_index(stored, planned)
+        """The state moves on if the rows or the events bear the plan out, so no difference causes others."""
+        state, connection, cluster_id = self._state, self._connection, self._head.cluster_id
         self.report["batches"] += 1
-        return found
-
-    def _plan_differences(
-        self,
-        recorded: RecordedBatch,
-        batch: Batch,
-        plan: Plan,
-        events: list[Event] | None,
-        stored: RowChanges,
-    ) -> Iterator[Mismatch]:
-        yield from compare_rows(stored, planned_rows(plan.revision, plan.rows))
-        yield from compare_events(events, plan.events) if events is not None else ()
-        yield from compare_answers(ledger.read_answers(self._connection, plan.outcomes), batch, plan)
-        yield from compare("batches", "", recorded.counters, plan.counters, "counters")
-        yield from compare("batches", "", recorded.faults or (), plan.faults, "faults")
-        yield from compare(
-            "batches", "", recorded.extender_replies or [], plan.extender_replies, "extender_replies"
-        )
-
-    def _on_the_better_state(self, attempt: Callable[[ClusterState], list[Mismatch]]) -> list[Mismatch]:
-        """Only `_state` is left with the attempt's changes."""
-
-        def guarded(state: ClusterState) -> tuple[float, list[Mismatch]]:
-            try:
-                found = attempt(state)
-            except UNAVAILABLE:
-                raise
-            except Exception as error:
-                state.rollback()
-                return math.inf, [Mismatch("batches", "", "", "a decision", f"a failure ({cause(error)})")]
-            return len(found), found
-
-        count, found = guarded(self._state)
-        if found and self._rival:
-            rival_count, rival_found = guarded(self._rival)
-            if rival_count < count:
-                self._state, self._rival = self._rival, None
-                return rival_found
-            self._rival.rollback()
-        return found
-
-    def _advance(
-        self, revision: int, recorded: RecordedBatch | None, events: list[Event] | None, *, agreed: bool
-    ) -> None:
-        plan, state = self._latest, self._state
-        counters = recorded.counters if recorded else state.counters
-        if plan and agreed:
-            state.commit()
-        elif plan and recorded and not other_engine(recorded):
-            specs = dict(state.specs)
+        self._latest = plan = engine.decide(state, batch, config)
+        in_rows = compare_rows(stored, planned_rows(plan.revision, plan.rows))
+        in_events = compare_events(events, plan.events) if events is not None else []
+        found = [
+            *in_rows,
+            *in_events,
+            *compare_answers(ledger.read_answers(connection, plan.outcomes), batch, plan),
+            *compare("batches", "", recorded.counters, plan.counters, "counters"),
+            *compare("batches", "", recorded.faults or (), plan.faults, "faults"),
+            *compare(
+                "batches", "", recorded.extender_replies or [], plan.extender_replies, "extender_replies"
+            ),
+        ]
+        if recorded.profiles:
+            resolved = resolved_profiles(config, state.settings.profile)
+            found += compare("profiles", "", read_profiles(connection, cluster_id, plan.revision), resolved)
+        if not found:
+            # The index follows from the events, so it is worth a look only where those agree.
+            planned = planned_index(connection, cluster_id, plan, state)
+            stored.tags = stored_tags(connection, plan.revision, planned.tags)
+            found = compare_index(stored, planned)
+        if in_rows and (in_events or events is None):
             state.rollback()
-            self._rival = self._rival or ClusterState(
-                Snapshot(state.revision, state.counters, tuple(state.records()), state.specs)
-            )
-            state.catch_up(Advance(revision, plan.counters, tuple(plan.events), specs))
         else:
-            state.rollback()
-            if not self._follow(state, revision, counters, events):
-                self._state = ClusterState(self._snapshot(revision))
-        if self._rival and not self._follow(self._rival, revision, counters, events):
-            self._rival = None
+            state.commit()
+        return found
 
-    def _follow(
-        self, state: ClusterState, revision: int, counters: Counters, events: list[Event] | None
-    ) -> bool:
-        if events is None:
-            return False
-        specs = self._inputs.specs(spec_digests(event.record for event in events) - state.specs.keys())
+    def _guarded(self, attempt: Callable[[], list[Mismatch]]) -> list[Mismatch]:
         try:
-            state.catch_up(Advance(revision, counters, tuple(events), specs))
-        except SPOILT:
-            return False
-        return True
+            return attempt()
+        except UNAVAILABLE:
+            raise
+        except Exception as error:
+            self._state.rollback()
+            return [Mismatch("batches", "", "", "a decision", f"a failure ({cause(error)})")]
+
+    def _follow(self, revision: int, counters: Counters, events: list[Event] | None) -> None:
+        """Go on from the recorded events or, if they are spoilt, from the rows."""
+        if events is not None:
+            specs = self._inputs.specs(
+                spec_digests(each.record for each in events) - self._state.specs.keys()
+            )
+            with suppress(*SPOILT):
+                return self._state.catch_up(Advance(revision, counters, tuple(events), specs))
+        self._state, self._audit = ClusterState(self._snapshot(revision)), None
+        return None
 
     def _sound(self, batch: Batch | None = None) -> bool:
         specs = [self._state.specs, *(each.changes.specs for each in (batch.requests if batch else ()))]

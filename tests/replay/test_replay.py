@@ -6,11 +6,13 @@ from contextlib import contextmanager
 import pytest
 from typer.testing import CliRunner
 
+from ledger.audit.paging import open_view
 from podstow.cli import app
 from scheduler import engine
 from scheduler.config import Config
 from tasks.config import load_config
 from tasks.config import plugins as config_plugins
+from tasks.explain import explain
 from tasks.replay.replaying import NotKept, replay
 from tasks.replay.what_if import what_if
 from tests.builders import instance_type, node, pod, pods, settings
@@ -74,6 +76,7 @@ DAMAGE = [
     ("UPDATE specs SET cpu = 1 WHERE cpu = 250", (5, "specs", None, "cpu")),
     (edit("specs", "spec", "250", "251"), (5, "specs", None, "spec")),
     ("DELETE FROM specs WHERE cpu = 250", (5, "specs", None, "spec")),
+    (edit("profiles", "document", "ImageLocality", "Other"), (1, "profiles", "", "[0].scorers.Other")),
     ("UPDATE tallies SET count = 1 WHERE bucket = 'done'", (6, "tallies", "", "done")),
 ]
 
@@ -115,6 +118,7 @@ def test_one_difference_does_not_spread_to_the_batches_after_it(database):
     for sql, batches in [
         (edit("event_chunks", "events", "100000", "9000", "revision = 1"), {1}),
         (edit("requests", "changes", "100000", "9000"), {1}),
+        (edit("nodes", "allocatable", "100000", "9000"), {1}),
         (edit("requests", "changes", "default/p1", "default/z"), {3}),
         (edit("batches", "counters", '"arrivals":', '"arrivals":7', "revision = 2"), {2}),
         ("DELETE FROM batches WHERE revision = 2", {2, 3}),
@@ -145,13 +149,82 @@ def test_batches_around_a_request_or_a_packing_that_broke_the_engine_replay(data
 
 
 @sqlite_only
-def test_another_engine_version_is_said_and_is_no_difference(database):
+def test_batches_of_another_engine_version_are_counted_and_not_decided_again(database, monkeypatch):
     history = small_history(database)
-    execute(database, "UPDATE batches SET engine_version = '0' WHERE revision < 4")
-    [note] = history.assert_sound()["notes"]
+    execute(database, "UPDATE batches SET engine_version = '0', configuration = 'lost' WHERE revision < 4")
+    decided = []
+    before_deciding(monkeypatch, decided.append)
+    # This version would have placed the pods otherwise.
+    execute(database, edit("requests", "changes", "4000", "9000"))
+    report = history.replay()
+    assert (report["differences"], report["breaches"], report["packings"]) == ([], [], 0)
+    assert (report["older_batches"], report["batches"], len(decided)) == (3, 3, 3)
+    [note] = report["notes"]
     assert (note["first"], note["last"]) == (1, 3) and "engine version 0" in note["message"]
     with pytest.raises(NotKept, match="batch 7 does not exist; cluster c has batches 1 to 6"):
         history.replay(7)
+
+
+@sqlite_only
+def test_an_older_batch_that_overfilled_a_node_is_a_breach(database, database_url, monkeypatch):
+    history = History(database)
+    for manifest in (node("a"), pod("p", "2"), pod("q", "1"), pod("r", "1")):
+        history.send(manifest)
+    execute(database, "UPDATE batches SET engine_version = '0' WHERE revision <> 3")
+    monkeypatch.setenv("PODSTOW_DATABASE_URL", database_url)
+    shown = CliRunner().invoke(app, ["replay"])
+    assert shown.exit_code == 0 and "no breach of the invariants in 3 batches" in shown.stdout
+
+    execute(database, "UPDATE batches SET engine_version = '0'")
+    execute(database, edit("event_chunks", "events", "4000", "3500", "revision = 1"))
+    report = history.replay()
+    assert report["breaches"] == [
+        {"batch": 4, "message": "pod default/r overfilled node a: 4000 of 3500 cpu"}
+    ]
+    assert report["differences"] == []
+    shown = CliRunner().invoke(app, ["replay"])
+    assert shown.exit_code == 1 and "1 breach of the invariants in 4 batches" in shown.stdout
+
+    execute(database, edit("nodes", "allocatable", "4000", "3500"))
+    assert [history.replay(batch)["breach_count"] for batch in (3, 4)] == [0, 1]
+
+
+def test_each_batch_records_the_profiles_that_decided_it(database, database_url, config_file, monkeypatch):
+    def recorded(batch):
+        return [(each["name"], each["chosen_by"]) for each in history.replay(batch)["profiles"]]
+
+    history = History(database)
+    history.send(node("a"), instance_type("t", 8, "8Gi", 1), pod("p"))
+    history.queue(pod("big", 7))
+    history.decide()
+    history.propose()
+    history.send(settings(profile="binpack"))
+    tight = profile("tight", score=plugins("*", NodeResourcesFit=7), filter=plugins("NodePorts"))
+    History(database, config=load_config(config_file(profiles=[tight]))).send(pod("q", schedulerName="tight"))
+
+    [default] = history.replay(1)["profiles"]
+    assert default["scorers"] == {
+        "TaintToleration": 3,
+        "NodeAffinity": 2,
+        "PodTopologySpread": 2,
+        "InterPodAffinity": 2,
+        "NodeResourcesFit": 1,
+        "NodeResourcesBalancedAllocation": 1,
+        "ImageLocality": 1,
+    }
+    assert {"NodePorts", "NodeResourcesFit", "PlacementGroups"} < set(default["filters"])
+    assert recorded(3) == [("binpack", "Cluster")]
+    assert recorded(4) == [("binpack", "Cluster"), ("tight", "schedulerName")]
+    assert query(database, "SELECT count(*) FROM profiles") == [(3,)]
+    with database.read() as connection:
+        p, q = (explain(open_view(connection, "c"), "pod", name, Config()) for name in "pq")
+    own = q["profile"]
+    assert (p["profile"], own["scorers"]) == (default, {"NodeResourcesFit": 7})
+    assert "NodePorts" not in own["filters"]
+    monkeypatch.setenv("PODSTOW_DATABASE_URL", database_url)
+    assert "NodeResourcesFit x7" in " ".join(
+        CliRunner().invoke(app, ["replay", "--batch", "4"]).stdout.split()
+    )
 
 
 def test_the_configuration_and_replies_of_the_day_are_used_and_no_secret_is_kept(

@@ -21,7 +21,7 @@ def replay(
     output: Output = "table",
     all_rows: AllRows = False,
 ) -> None:
-    """Decide the batches in PODSTOW_DATABASE_URL again. Exits 1 on any difference."""
+    """Decide the batches in PODSTOW_DATABASE_URL again. Exits 1 on any difference or breach."""
     from podstow.cli.output.replay import show_replays, show_what_if
     from tasks.config import load_config
     from tasks.config.history import ConfigLost
@@ -52,6 +52,6 @@ def replay(
         show_replays(reports, all_rows)
     else:
         write(NO_CLUSTER)
-    if any(report["difference_count"] for report in reports):
+    if any(report["difference_count"] or report["breach_count"] for report in reports):
         raise typer.Exit(FAILED)
     return None

@@ -4,28 +4,39 @@ from collections.abc import Sequence
 
 from models.replays import Difference, Figures, Replayed, WhatIf
 from podstow.cli.output.report import Report
-from podstow.cli.output.words import count, price
+from podstow.cli.output.words import count, price, profile
 
 
 def show_replays(replays: Sequence[Replayed], all_rows: bool) -> None:
     report = Report(all_rows)
     for each in replays:
         total, listed = each["difference_count"], each["differences"]
-        done = f"{each['batches']:,} batch{'' if each['batches'] == 1 else 'es'}"
+        done = count(each["batches"], "batch")
         pruned = f" (pruned up to revision {each['oldest_revision']})" if each["oldest_revision"] else ""
         verdict = count(total, "difference") if total else "no difference"
         report.line(
             f"{each['cluster']}: {verdict} in {done} and {count(each['packings'], 'packing')}{pruned}",
             "bold red" if total else "",
         )
+        if older := each["older_batches"]:
+            broken = each["breach_count"]
+            verdict = count(broken, "breach") if broken else "no breach"
+            report.line(
+                f"{each['cluster']}: {verdict} of the invariants in {count(older, 'batch')} "
+                "of another engine version",
+                "bold red" if broken else "",
+            )
+        for resolved in each["profiles"]:
+            report.line(f"Profile {profile(resolved)}", indent=2)
         for note in report.first(each["notes"]):
             first, last = note["first"], note["last"]
             which = f"Batch {first}" if first == last else f"Batches {first} to {last}"
             report.line(f"{which}: {note['message']}.", "yellow", indent=2)
         report.left_out(len(each["notes"]) - len(report.first(each["notes"])), "more notes")
         report.table([">Batch", "Table", "Object", "Field", "Recorded", "Replayed"], listed, _difference)
-        if total > len(listed):
-            report.line(f"{total - len(listed):,} more are counted and not listed.", "dim")
+        report.table([">Batch", "Breach"], each["breaches"], lambda one: [str(one["batch"]), one["message"]])
+        if unlisted := total - len(listed) + each["breach_count"] - len(each["breaches"]):
+            report.line(f"{unlisted:,} more are counted and not listed.", "dim")
     report.show()
 
 
