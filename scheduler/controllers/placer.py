@@ -1,8 +1,10 @@
 """Places the pending pods that are due, and says why the rest wait."""
 
 from collections import deque
+from collections.abc import Iterator
 from datetime import datetime
 from functools import partial
+from itertools import islice
 from operator import itemgetter
 
 from msgspec.structs import replace
@@ -16,6 +18,7 @@ from scheduler.framework.extenders.rounds import ExtenderRound, concerned
 from scheduler.framework.filter_runner import FilterRunner
 from scheduler.framework.priority import priority
 from scheduler.framework.ranking import Ranking
+from scheduler.framework.runs import can_run, place_run
 from scheduler.framework.runtime import Framework
 from scheduler.placement.backlog import Backlog
 from scheduler.placement.queue import Line, serve
@@ -25,6 +28,8 @@ from scheduler.state.classes import PodClass
 from scheduler.state.journal import Entry, Reader
 
 GATED = Waiting("Scheduling is blocked due to non-empty scheduling gates")
+# A run may end early, and then the pods that were listed for it are listed again.
+_LONGEST_RUN = 8192
 # Up to this many classes, asking every rule is quicker than finding which of them matter.
 _FEW_CLASSES = 8
 
@@ -61,6 +66,7 @@ class Placer(Controller):
         self._reader = Reader(cycle.state.journal)
         self._some_rotate = any(each.rotates_ties for each in self._profile.family())
         self._second_look: SecondLook
+        self._one_by_one: set[PodClass] = set()
 
     def wake_at(self) -> datetime | None:
         return self._state.counters.retry_at
@@ -89,6 +95,8 @@ class Placer(Controller):
             else partial(self._attempt, framework),
             framework.counts_any,
             framework.depends_on_others,
+            # An observer is shown each pod's verdicts, and an extender is asked about each.
+            None if self._observer or self._cycle.calls.extenders else partial(self._attempt_run, framework),
         )
         for line in stuck:
             verdict = framework.filters(line.pod).verdict()
@@ -158,6 +166,19 @@ class Placer(Controller):
         node, decision = ranking.pick(ranking.ranks(feasible, not removed), removed, rotation)
         state.assign("pod.placed", ((pod, node, decision),))
         return True
+
+    def _attempt_run(self, framework: Framework, pod_class: PodClass, pods: Iterator[Pod]) -> int:
+        if pod_class in self._one_by_one:
+            return 0
+        filters, ranking, placings = framework.filters(pod_class), framework.ranking(pod_class), []
+        if not self._profile.of(pod_class).rotates_ties and can_run(pod_class, filters, ranking):
+            placings = place_run(
+                list(islice(pods, _LONGEST_RUN)), pod_class, framework.context.nodes, filters, ranking
+            )
+            self._state.assign("pod.placed", placings)
+        if not placings:
+            self._one_by_one.add(pod_class)
+        return len(placings)
 
     def _attempt_with_extenders(self, framework: Framework, pod_class: PodClass, pod: Pod) -> bool:
         """An extender's word is about one pod, so a pod that it stops waits alone and its line goes on."""

@@ -12,12 +12,14 @@ from scheduler.state import ClusterState
 from scheduler.state.classes import PodClass, Term
 from scheduler.state.index import TermIndex
 from scheduler.state.selectors import matches
-from scheduler.state.table import Ints, NodeTable
+from scheduler.state.table import Domains, Ints, Mask, NodeTable
 
 Classes = frozenset[PodClass]
 
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 _MOST_TALLIES = 256
+# Past this many moves, adding up all nodes again is quicker.
+_MOST_MOVES = 64
 
 
 class Tally:
@@ -45,6 +47,29 @@ class Tally:
                     self._counts[row] += count
         self._seen = len(moves)
         return self._counts
+
+    def by_domain(self, domains: Domains, eligible: Mask) -> Callable[[], Ints]:
+        """A way to read each domain's count over the eligible nodes, at the cost of the moves since."""
+        moves, seen = self._nodes.moves, len(self._nodes.moves)
+        totals: Ints | None = None
+
+        def read() -> Ints:
+            nonlocal seen, totals
+            if totals is None or len(moves) - seen > _MOST_MOVES:
+                counts = self.counts()
+                totals = (
+                    domains.totals(counts * eligible)
+                    if counts.any()
+                    else np.zeros(len(domains.numbers) + 1, np.int64)
+                )
+            else:
+                for row, pod_class, count in moves[seen:]:
+                    if pod_class in self._classes and eligible[row]:
+                        totals[domains.codes[row]] += count
+            seen = len(moves)
+            return totals
+
+        return read
 
     def in_domain(self, key: str) -> Ints:
         """For each node, the count in its whole domain; 0 for a node without the label."""

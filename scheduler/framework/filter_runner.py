@@ -102,7 +102,11 @@ class FilterRunner:
 
     def feasible_once(self) -> tuple[Mask, dict[str, int]]:
         """The same answer, without keeping what would make the next one quick."""
-        return self._combined([(name, _passing(checks, ALL)) for name, checks in self.stages])
+        return self._combined(self.verdicts_once())
+
+    def verdicts_once(self) -> list[tuple[str, Mask]]:
+        """Each filter that has a say, with the nodes that pass it."""
+        return [(name, _passing(checks, ALL)) for name, checks in self.stages]
 
     def _combined(self, verdicts: list[tuple[str, Mask]]) -> tuple[Mask, dict[str, int]]:
         everywhere = mask = self._nodes.everywhere

@@ -9,7 +9,7 @@ from scheduler.framework.filter_runner import Changed
 from scheduler.framework.interface import PerNode, Relative, Score
 from scheduler.framework.profile import Profile
 from scheduler.state.classes import PodClass
-from scheduler.state.table import ALL, Floats, Mask, Numbers
+from scheduler.state.table import ALL, Floats, Mask, Numbers, Rows
 
 # One step of the group score outranks any sum of the others.
 _GROUP_STEP = 2**40
@@ -44,21 +44,34 @@ class Ranking:
     def ranks(self, feasible: Mask, all_feasible: bool = False) -> Floats:
         """A whole number per node, highest for the best. It is good until the next call."""
         for rows in self._changed.rows():
-            total: Numbers = None
-            for score, weight in self._per_node:
-                points = score.of(rows) if weight == 1 else weight * score.of(rows)
-                total = points if total is None else total + points
-            if rows is not ALL:
-                self._local[rows] = total or 0
-            elif len(self._per_node) > 1:
-                self._local = np.asarray(total, float)
+            if rows is ALL:
+                self._local = self.local_ranks()
             else:
-                # A lone score may have handed out an array of its own, which patching must not touch.
-                self._local = np.full(self._nodes.size, 0 if total is None else total, float)
+                self._local[rows] = self._sum(rows) or 0
         ranks = self._local
         for relative, weight in self._relative:
             ranks = ranks + weight * relative.of(feasible)
         return ranks if all_feasible else np.where(feasible, ranks, _OUT)
+
+    @property
+    def reads_only_room(self) -> bool:
+        """Whether a pod that lands changes no score but by the room that it takes."""
+        return not self._relative and not self._group_score
+
+    def local_ranks(self) -> Floats:
+        """The sum of the per-node scores, in a new array."""
+        total = self._sum(ALL)
+        if len(self._per_node) > 1:
+            return np.asarray(total, float)
+        # A lone score may have handed out an array of its own, which patching must not touch.
+        return np.full(self._nodes.size, 0 if total is None else total, float)
+
+    def _sum(self, rows: Rows) -> Numbers:
+        total: Numbers = None
+        for score, weight in self._per_node:
+            points = score.of(rows) if weight == 1 else weight * score.of(rows)
+            total = points if total is None else total + points
+        return total
 
     def pick(self, ranks: Floats, removed: dict[str, int], rotation: int | None) -> tuple[str, Decision]:
         """The winner. Ties go to the smallest name or, given a rotation, round from the largest."""
@@ -73,13 +86,13 @@ class Ranking:
         ranks[winner] = best
         names = self._nodes.names
         if next_best == _OUT:
-            return names[winner], Decision(self._total(best), removed=removed)
-        return names[winner], Decision(self._total(best), names[second], self._total(next_best), removed)
+            return names[winner], Decision(self.total(best), removed=removed)
+        return names[winner], Decision(self.total(best), names[second], self.total(next_best), removed)
 
     def breakdown(self, feasible: Mask, ranks: Floats) -> dict[str, dict[str, int]]:
         """For each feasible node, its total and what each scorer gave before weighting."""
         rows = np.flatnonzero(feasible)
-        columns = {"total": [self._total(rank) for rank in ranks[rows].tolist()]}
+        columns = {"total": [self.total(rank) for rank in ranks[rows].tolist()]}
         for name, _, score in self._scores:
             if isinstance(score, PerNode):
                 columns[name] = score.of(ALL)[rows].astype(int).tolist()
@@ -94,6 +107,6 @@ class Ranking:
             for row, *values in zip(rows.tolist(), *columns.values(), strict=True)
         }
 
-    def _total(self, rank: float) -> int:
+    def total(self, rank: float) -> int:
         """A rank without its group score, and with what every node scores alike."""
         return (int(rank) + _GROUP_STEP // 2) % _GROUP_STEP - _GROUP_STEP // 2 + self._constant

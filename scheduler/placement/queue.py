@@ -2,11 +2,13 @@
 
 import heapq
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, takewhile
+from math import inf
 from typing import Generic, TypeVar
 
+from scheduler.framework.runs import SHORTEST_RUN
 from scheduler.state.classes import PodClass
 
 T = TypeVar("T")
@@ -37,10 +39,12 @@ def serve(
     attempt: Callable[[PodClass, T], bool],
     helped_by: Callable[[PodClass, set[PodClass]], bool],
     may_be_helped: Callable[[PodClass], bool] = lambda pod: pod.depends_on_others,
+    attempt_run: Callable[[PodClass, Iterator[T]], int] | None = None,
 ) -> list[Line[T]]:
     """Give every pod its turn, by priority and then by place, and return the lines that are stuck.
 
     An attempt is true when the pod is dealt with, so that the next in its line may go.
+    A long run of one line is offered to `attempt_run` first, which says how many it dealt with.
     A stuck line gets another turn when pods that can help it have landed, before any lower priority does.
     """
     stuck: list[Line[T]] = []
@@ -48,7 +52,7 @@ def serve(
     for _, level in groupby(sorted(lines, key=lambda line: -line.priority), key=lambda line: line.priority):
         ready = list(level)
         while ready:
-            landed, blocked = _round(ready, attempt)
+            landed, blocked = _round(ready, attempt, attempt_run)
             for line in blocked:
                 (hopeful if may_be_helped(line.pod) else stuck).append(line)
             ready, waiting = [], hopeful
@@ -58,8 +62,14 @@ def serve(
     return sorted(stuck + hopeful, key=lambda line: (-line.priority, line.entries[0][0]))
 
 
+def _before(end: float, line: Line[T]) -> Iterator[T]:
+    return (item for _, item in takewhile(lambda entry: entry[0] < end, line.entries))
+
+
 def _round(
-    lines: list[Line[T]], attempt: Callable[[PodClass, T], bool]
+    lines: list[Line[T]],
+    attempt: Callable[[PodClass, T], bool],
+    attempt_run: Callable[[PodClass, Iterator[T]], int] | None,
 ) -> tuple[set[PodClass], list[Line[T]]]:
     # Only a line that has had a turn goes on the heap, which so stays small when most lines hold one pod.
     firsts = [(-line.priority, line.entries[0][0], position) for position, line in enumerate(lines)]
@@ -71,11 +81,18 @@ def _round(
         is_first = firsts and (not heap or firsts[-1] < heap[0])
         rank, _, position = firsts.pop() if is_first else heapq.heappop(heap)
         line = lines[position]
-        if not attempt(line.pod, line.entries[0][1]):
+        served = 0
+        if attempt_run and len(line.entries) >= SHORTEST_RUN:
+            # The run ends where it is another line's turn.
+            end = min((place for other, place, _ in (*firsts[-1:], *heap[:1]) if other == rank), default=inf)
+            if line.entries[SHORTEST_RUN - 1][0] < end:
+                served = attempt_run(line.pod, _before(end, line))
+        if not served and not attempt(line.pod, line.entries[0][1]):
             blocked.append(line)
             continue
         landed.add(line.pod)
-        line.entries.popleft()
+        for _ in range(served or 1):
+            line.entries.popleft()
         if line.entries:
             heapq.heappush(heap, (rank, line.entries[0][0], position))
     return landed, blocked

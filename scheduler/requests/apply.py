@@ -68,8 +68,13 @@ def apply_request(cycle: Cycle, request: RequestState, changes: Changes, config:
     for record in others:
         if isinstance(record, Node):
             arrivals.apply(record)
+    stored, is_joined = state.all(Pod), is_bridged(state)
     for pod, arrival in zip(pods, state.take("arrivals", len(pods)), strict=True):
-        _apply_pod(cycle, request, pod, arrival)
+        if pod.name in stored or pod.pool or pod.bound or is_joined:
+            _apply_pod(cycle, request, pod, arrival)
+        else:
+            state.put("pod.applied", replace(pod, arrival=arrival, request=request.id), request.id)
+            request.pods[pod.name] = None
     for record in others:
         if isinstance(record, BatchSandbox):
             sandboxes.apply_sandbox(cycle, request, record)

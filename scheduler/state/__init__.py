@@ -180,5 +180,6 @@ class ClusterState:
         else:
             named[name] = record
         self.index.update(before, record)
-        self.sandbox_index.update(before, record)
+        if before is not None or type(record) is not Pod or record.pool or record.maker:
+            self.sandbox_index.update(before, record)
         return before

@@ -131,9 +131,13 @@ class ClusterIndex:
         return self._table
 
     def update(self, before: Record | None, after: Record | None) -> None:
-        if type(before) is Pod and type(after) is Pod and _same_filing(before, after):
-            self.update_places(((before, after),))
-            return
+        if type(after) is Pod:
+            if before is None:
+                self._file_pod(after, True)
+                return
+            if type(before) is Pod and _same_filing(before, after):
+                self.update_places(((before, after),))
+                return
         for record, present in ((before, False), (after, True)):
             if record is None:
                 continue
@@ -158,7 +162,13 @@ class ClusterIndex:
         """For pods, each before and after, of which only the node or the reason to wait has changed."""
         moves: list[Move] = []
         for before, after in changes:
-            if before.node is None or before.node != after.node:
+            if before.node is None and after.node is not None and not (before.waiting or before.phase):
+                # The common case, with no call that it does not need.
+                pod_class = self.classes[before.spec]
+                self.pending.file(pod_class, before.name, False)
+                self._move(after.name, pod_class, after.node, 1)
+                moves.append((after.node, pod_class, 1))
+            elif before.node is None or before.node != after.node:
                 pod_class = self.classes[before.spec]
                 self._file_place(before, pod_class, False, moves)
                 self._file_place(after, pod_class, True, moves)

@@ -1,14 +1,15 @@
 """Nodes as NumPy columns, so that a rule judges all of them at once."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from models.records import Node
-from models.specs import Requirement, Selector
+from models.specs import PodSpec, Requirement, Selector
 from scheduler.state.classes import PodClass
 from scheduler.state.load import NO_LOAD, Load
 from scheduler.state.selectors import admits
@@ -87,11 +88,18 @@ class Column:
         free = node.allocatable.get(resource, 0) - used
         # However overfull a node is, -1 gives the same verdicts and fits the column.
         self.free[row] = free if free >= 0 else -1
-        self.used[row] = used
-        scoring_free = free - load.assumed.get(resource, 0)
-        self.scoring_free_100[row] = 100 * scoring_free
+        self.used[row] = float(used)
+        scoring_free = free - load.assumed.get(resource, 0) if load.assumed else free
+        self.scoring_free_100[row] = float(100 * scoring_free)
         if free < self.least_free or scoring_free < self.least_free:
             self.least_free = min(free, scoring_free)
+
+    def take_everywhere(self, amount: int, scoring_amount: int) -> None:
+        """In new arrays, so that the old ones can be put back."""
+        self.free = np.maximum(self.free - amount, -1)
+        self.used = self.used + amount
+        self.scoring_free_100 = self.scoring_free_100 - 100.0 * scoring_amount
+        self.least_free = -1
 
     def find_least_free(self) -> int:
         return min(int(self.free.min()), int(self.scoring_free_100.min()) // 100) if len(self.free) else -1
@@ -183,6 +191,28 @@ class NodeTable:
             node, load = self.nodes[row], self._loads.get(name, NO_LOAD)
             for column in self._columns.values():
                 column.refresh(row, node, load)
+
+    @contextmanager
+    def supposing(self, spec: PodSpec) -> Iterator[Callable[[], None] | None]:
+        """Gives a way to add one such pod to every node, in the columns alone and until the block ends.
+
+        It gives None if some amount is too large for sums of floats to be exact.
+        """
+        columns, load = list(self._columns.values()), Load()
+        load.add(spec, 1)
+        saved = [vars(column).copy() for column in columns]
+
+        def add() -> None:
+            for column in columns:
+                amount = load.requested.get(column.resource, 0)
+                column.take_everywhere(amount, amount + load.assumed.get(column.resource, 0))
+
+        is_exact = all(np.abs(each.scoring_free_100).max(initial=0) < 2**52 for each in columns)
+        try:
+            yield add if is_exact else None
+        finally:
+            for column, fields in zip(columns, saved, strict=True):
+                vars(column).update(fields)
 
     def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Something that depends on the nodes alone, and not on their pods."""

@@ -1,14 +1,18 @@
 """What the engine skips makes no difference."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
 from models.records import Pod
+from scheduler.config import Config
+from scheduler.controllers import placer
 from scheduler.framework.context import PlacementContext
+from scheduler.framework.runs import place_run
 from scheduler.placement.profiles import DEFAULT
 from scheduler.placement.relevance import narrowed
-from tests.builders import Bench, changes, manifest, node, pod, service
+from tests.builders import ZONE, Bench, changes, manifest, node, pod, pods, service
 from tests.generated import random_nodes, random_pods, random_template
 
 
@@ -64,3 +68,24 @@ def test_the_least_free_room_follows_pods_that_come_and_go():
     assert least_free() == 1900
     bench.decide(changes(delete=["Pod/default/large"]))
     assert least_free() == 3000
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_long_run_of_like_pods_gets_the_decisions_that_it_would_one_by_one(seed, monkeypatch):
+    rng = random.Random(seed)
+    rules = rng.choice([{}, {"nodeSelector": {ZONE: "a"}}, {"priority": 5}])
+    like = pods("like", 400, rng.choice([None, "50m", "250m"]), rng.choice([None, "100Mi"]), **rules)
+    request = changes(
+        random_nodes(rng, 12),
+        random_pods(rng, 6, odds=0),
+        like[:250],
+        random_pods(rng, 2, "q", odds=0),
+        like[250:],
+    )
+    runs = []
+    monkeypatch.setattr(placer, "place_run", lambda *given: runs.append(place_run(*given)) or runs[-1])
+    config = Config({"default": replace(DEFAULT, scorers=DEFAULT.scorers[4:])})
+    at_once = Bench(config=config).decide(request)
+    monkeypatch.setattr(placer, "can_run", lambda *_: False)
+    assert Bench(config=config).decide(request) == at_once
+    assert runs

@@ -75,10 +75,10 @@ class Sandboxes(Controller):
         for event, before in self._reader.unread():
             after = event.record
             record = after or before
-            if isinstance(record, Pod):
-                self._note_pod(
-                    before if isinstance(before, Pod) else None, after if isinstance(after, Pod) else None
-                )
+            if type(record) is Pod:
+                was = before if type(before) is Pod else None
+                if record.pool or record.maker or (was and (was.node or was.pool or was.maker)):
+                    self._note_pod(was, record if after else None)
             elif isinstance(record, BatchSandbox) and event.type != "sandbox.waiting":
                 self._note_sandbox(record)
                 if event.type == "sandbox.allocated" and event.detail and record.name in self._agenda.losses:

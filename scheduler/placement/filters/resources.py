@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -18,6 +19,7 @@ from scheduler.state.table import ALL, NodeTable, Numbers, Rows
 NAME = "NodeResourcesFit"
 
 
+@lru_cache(1024)
 def _reason(resource: str) -> str:
     return "Too many pods" if resource == "pods" else f"Insufficient {resource}"
 
@@ -74,7 +76,9 @@ class NodeResourcesFit:
     def needs(self, pod: PodClass) -> list[tuple[str, int]]:
         """The amounts that a node must have free, the pod's slot first."""
         requests = sorted(pod.spec.requests.items())
-        return [("pods", 1), *(each for each in requests if "/" not in each[0] or self.counts(each[0]))]
+        if self.ignored or self.ignored_groups:
+            requests = [each for each in requests if self.counts(each[0])]
+        return [("pods", 1), *requests]
 
     def checks(self, pod: PodClass, context: PlacementContext) -> list[Check]:
         needs, rows = self.needs(pod), context.nodes.rows

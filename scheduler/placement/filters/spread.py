@@ -15,6 +15,7 @@ from scheduler.state.selectors import matches
 from scheduler.state.table import Mask, NodeTable, Rows
 
 _REASON = "node(s) didn't match pod topology spread constraints"
+_FEW_DOMAINS = 8
 _NO_LABEL = f"{_REASON} (missing required label)"
 
 
@@ -35,14 +36,19 @@ def _skew_check(constraint: Spread, eligible: Mask, pod: PodClass, context: Plac
     selector = with_own_labels(constraint.selector, pod.spec.labels, constraint.match_label_keys)
     siblings = context.siblings(pod, selector)
     tally, domains = context.tally(siblings), context.nodes.domains(constraint.key)
-    present = np.flatnonzero(np.bincount(domains.codes[eligible]))
+    present = np.flatnonzero(np.bincount(domains.codes if eligible.all() else domains.codes[eligible]))
     slack = constraint.max_skew - matches(selector, pod.spec.labels)
 
+    totals = tally.by_domain(domains, eligible)
+    has_enough_domains = len(present) >= constraint.min_domains
+
     def passes(_: Rows) -> Mask:
-        totals = domains.totals(tally.counts() * eligible)
-        least = totals[present].min() if len(present) >= constraint.min_domains else 0
-        within: Mask = totals <= least + slack
-        return within[domains.codes]
+        counts = totals()
+        within: Mask = counts <= (counts[present].min() if has_enough_domains else 0) + slack
+        if len(within) > _FEW_DOMAINS:
+            return within[domains.codes]
+        # As pods go round a few zones, the same answers come up again and again.
+        return context.nodes.cached((constraint.key, within.tobytes()), lambda: within[domains.codes])
 
     return Check(_REASON, passes, Reach.CLUSTER, Peers(siblings, constraint.key, slack))
 
