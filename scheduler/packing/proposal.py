@@ -148,9 +148,11 @@ def _units(pods: list[Pod], fitting: Fitting, refusals: dict[str, str]) -> list[
     rank = cheapest_domain_choices if fitting.state.settings.packer == "cost" else None
     homeless = dict(assign_domains(units, fitting, rank))
     for unit, reason in homeless.items():
-        refusals |= {
-            pod.name: cause(pod.spec, f"wherever it was bought, the new {reason}") for pod in unit.pods
-        }
+        # A pod is not refused for the rules of one that followed it onto its node.
+        for pod in unit.pods[1:] or unit.pods:
+            refusals[pod.name] = cause(pod.spec, f"wherever it was bought, the new {reason}")
+    if any(len(unit.pods) > 1 for unit in homeless):
+        return _units([pod for pod in pods if pod.name not in refusals], fitting, refusals)
     return [unit for unit in units if unit not in homeless]
 
 

@@ -15,6 +15,7 @@ from tests.builders import (
     near,
     node,
     node_pool,
+    plan,
     pod,
     pods,
     requirement,
@@ -162,3 +163,12 @@ def test_the_hourly_cap_includes_the_node_fee(buy):
     result = buy(pods("p", 3, 8), maxHourlyCost=7, nodeFee=0.5)
     assert result["cost"]["hourly"] == 7
     assert messages(result)["p-2"].endswith("maxHourlyCost is 7, 0 is left and a node for it costs 3.5.")
+
+
+def test_a_pod_is_bought_for_although_one_that_would_join_it_cannot_be():
+    follower = pod("follower", **near(HOST, app="db"))
+    follower["spec"]["affinity"] |= apart(ZONE, app="db")["affinity"]
+    result = plan(
+        instance_type("t", 4, "8Gi", 1), node_pool(zones="ab"), pod("db", labels={"app": "db"}), follower
+    )
+    assert (list(seats(result)), list(messages(result))) == (["db"], ["follower"])
