@@ -104,7 +104,7 @@ def read_context(source: str, name: str | None) -> KubeContext:
         return None
 
     currents = [config.get("current-context") for config in files.values()]
-    if not (name := name or next(filter(None, reversed(currents)), None)):
+    if not (name := name or next(filter(None, currents), None)):
         raise ValueError("has no current-context; name a context with --context")
     if (context := find("context", name)) is None:
         raise ValueError(f"has no context {name}")

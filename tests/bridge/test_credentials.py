@@ -15,6 +15,7 @@ from aiohttp import web
 
 from bridge.kube import credentials
 from bridge.kube.client import connect
+from bridge.kube.kubeconfig import read_context
 from models.errors import InputError
 from tests.certificates import self_signed
 from tests.servers import free_port
@@ -197,3 +198,11 @@ def test_an_empty_authority_does_not_stand_for_the_systems(config, tmp_path):
     config.write()
     with pytest.raises(InputError, match="holds no certificate"):
         asyncio.run(credentials.Credentials.find(config.path, None))
+
+
+def test_the_first_file_that_has_a_current_context_gives_it_as_in_kubectl(config, tmp_path):
+    first, later = tmp_path / "first", tmp_path / "later"
+    first.write_text(json.dumps({"current-context": "ours"}))
+    later.write_text(json.dumps({"current-context": "another"}))
+    config.write()
+    assert read_context(os.pathsep.join(map(str, [first, config.path, later])), None).name == "ours"
