@@ -79,7 +79,7 @@ def _speed_rows(
     placed, engine = len(timed.result["placements"]), median(engines)
     rate = placed / median(wholes)
     kube = on_kube_scheduler(workload) if baseline else None
-    yield Target(10 if name is Part.UNIQUE else 20, at_least=True).row(
+    yield Target(25 if name is Part.UNIQUE else 50, at_least=True).row(
         f"`{name}`: pods a second",
         f"{rate:,.0f} ({placed:,} placed)",
         f"{kube.pods_per_second:,.0f} ({kube.bound:,} placed)" if kube else "",
