@@ -85,7 +85,7 @@ def redis_runtime(settings: Settings, *, listening: bool) -> Iterator[tuple[Cele
     if settings.redis_url is None:
         raise setting_error("redis_url", "must be set for workers; `podstow serve` alone needs none")
     config = load_config(settings.config)
-    database = Database(settings.database_url)
+    database = Database(settings.database_url, settings.lease_seconds)
     signals = RedisSignals(settings.redis_url, _REDIS_TIMEOUT_SECONDS)
     try:
         require_current(database)

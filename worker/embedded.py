@@ -29,7 +29,7 @@ def embedded(settings: Settings) -> Iterator[Runtime]:
     """Migrate, and consume until the block ends. Leaving it finishes the batches in hand."""
     config = load_config(settings.config)
     with ExitStack() as stack:
-        database = Database(settings.database_url)
+        database = Database(settings.database_url, settings.lease_seconds)
         stack.callback(database.dispose)
         migrate(database)
         broker = Broker()

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 from ledger.db.database import UNAVAILABLE, Database, cause_of
 from ledger.queue.heartbeats import beat, forget_dead, leave
-from ledger.queue.leases import RENEW_SECONDS, Queue
+from ledger.queue.leases import Queue
 
 # A database that hangs must not keep a worker from exiting: its heartbeat then just goes stale.
 _FAREWELL_SECONDS = 3
@@ -36,7 +36,7 @@ def heartbeat(database: Database, queues: Sequence[Queue]) -> Iterator[None]:
                 if not failing:
                     log.warning("The heartbeat waits for the database: %s", cause_of(error))
                 failing = True
-            stopping.wait(RENEW_SECONDS)
+            stopping.wait(database.renew_seconds)
         with suppress(*UNAVAILABLE):
             leave(database, worker)
 

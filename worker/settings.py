@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator
 
-from ledger.db.database import parse_url
+from ledger.db.database import DEFAULT_LEASE_SECONDS, parse_url
 from tasks.states import DEFAULT_CACHE_MIB
 from worker.environment import LogSettings, read_environment
 
@@ -24,6 +24,12 @@ class Settings(LogSettings):
     config: Path | None = Field(default=None, description="The KubeSchedulerConfiguration file.")
     cache_mib: int = Field(
         default=DEFAULT_CACHE_MIB, ge=0, description="The size of each in-memory cache of clusters."
+    )
+    lease_seconds: int = Field(
+        default=DEFAULT_LEASE_SECONDS,
+        ge=1,
+        le=3600,
+        description="How long a lost worker's clusters wait for another worker, from 1 to 3600 seconds.",
     )
 
     @field_validator("database_url")

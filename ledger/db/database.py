@@ -23,6 +23,7 @@ _DRIVERS = {
     "postgresql+psycopg": "postgresql+psycopg",
     "postgresql+psycopg2": "postgresql+psycopg",
 }
+DEFAULT_LEASE_SECONDS = 8
 _BUSY_SECONDS = 60
 # With a cluster's id, the application_name of a PostgreSQL session while it writes to that cluster.
 WRITER_NAME = "podstow writes cluster "
@@ -64,8 +65,10 @@ def each_to_json(values: Sequence[object]) -> list[str]:
 class Database:
     """The drivers run in autocommit and we say BEGIN ourselves, so a lone statement is one round trip."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, lease_seconds: int = DEFAULT_LEASE_SECONDS) -> None:
         self.url = parse_url(url)
+        # For the leases and heartbeats of this process.
+        self.lease_seconds, self.renew_seconds = lease_seconds, lease_seconds / 4
         self.is_sqlite = self.url.drivername == "sqlite"
         self.engine = _engine(self.url)
         self._begin_read = "BEGIN" if self.is_sqlite else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"

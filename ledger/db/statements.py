@@ -10,7 +10,6 @@ from ledger.db.database import to_json
 
 T = TypeVar("T")
 
-LEASE_SECONDS = 8
 _ROWS_PER_STATEMENT = 4000
 # A limit that the planner cannot see. Without statistics it expects few rows, and would sort them all.
 FIRST_ROWS = "LIMIT (SELECT CAST(:limit AS integer))"
@@ -19,17 +18,20 @@ FIRST_ROWS = "LIMIT (SELECT CAST(:limit AS integer))"
 _CLOCKS = {
     "postgresql": {
         "now": "statement_timestamp()",
-        "lease_end": f"statement_timestamp() + interval '{LEASE_SECONDS} seconds'",
+        "lease_end": "statement_timestamp() + make_interval(secs => :lease_seconds)",
     },
     "sqlite": {
         "now": r"strftime('%Y-%m-%d %H\:%M\:%f000', 'now')",
-        "lease_end": rf"strftime('%Y-%m-%d %H\:%M\:%f000', 'now', '+{LEASE_SECONDS} seconds')",
+        "lease_end": r"strftime('%Y-%m-%d %H\:%M\:%f000', 'now', :lease_seconds || ' seconds')",
     },
 }
 
 
 class Statement:
-    """SQL in which {now} and {lease_end} read the database's clock, the one clock that all workers share."""
+    """SQL in which {now} and {lease_end} read the database's clock, the one clock that all workers share.
+
+    {lease_end} takes the parameter `lease_seconds`.
+    """
 
     def __init__(self, sql: str, **column_types: TypeEngine[Any]) -> None:
         clauses = {dialect: text(sql.format(**clock)) for dialect, clock in _CLOCKS.items()}

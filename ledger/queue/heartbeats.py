@@ -23,8 +23,9 @@ _CLUSTER_FORMAT = Statement("SELECT format FROM clusters WHERE name = :cluster")
 
 
 def beat(database: Database, worker: str, queues: Iterable[Queue]) -> None:
+    row = {"worker": worker, "lease_seconds": database.lease_seconds}
     with database.write_each() as connection:
-        _BEAT.run_many(connection, [{"worker": worker, "queue": queue} for queue in queues])
+        _BEAT.run_many(connection, [row | {"queue": queue} for queue in queues])
 
 
 def leave(database: Database, worker: str) -> None:

@@ -10,11 +10,11 @@ from typing import Literal
 from weakref import WeakKeyDictionary
 
 from ledger.db.database import UNAVAILABLE, WRITER_NAME, Database, cause_of
-from ledger.db.statements import LEASE_SECONDS, Statement
+from ledger.db.statements import Statement
 from ledger.formats import FORMAT_VERSION
 
 Queue = Literal["decide", "pack"]
-RENEW_SECONDS = LEASE_SECONDS / 4
+_RENEWAL_CHECK_SECONDS = 0.25
 
 log = logging.getLogger("podstow.leases")
 
@@ -77,6 +77,7 @@ class Lease:
         self.key: _Key = {"cluster": cluster_id, "queue": queue}
         self.takeovers = 0  # how many holders in a row, just before this one, never let go
         self.in_attempt = False
+        self.renew_at = 0.0
 
     def take(self) -> bool:
         """True if the cluster has work for this queue and nobody else is doing it."""
@@ -84,13 +85,15 @@ class Lease:
         # A new name each time, so that a late release cannot free the lease that follows it.
         self.key = self.key | {"holder": secrets.token_hex(8)}
         with self._database.write_each() as connection:
-            takeovers = _TAKE[self._queue].run(connection, **self.key).scalar_one_or_none()
+            taken = _TAKE[self._queue].run(connection, **self.key, lease_seconds=self._database.lease_seconds)
+            takeovers = taken.scalar_one_or_none()
         self.takeovers, self.in_attempt = takeovers or 0, False
         return takeovers is not None
 
     @contextmanager
     def kept(self) -> Iterator[None]:
         """Renew a taken lease while the block runs, then let it go. An exit leaves it to run out."""
+        self.renew_at = time.monotonic() + self._database.renew_seconds
         _renewer.add(self)
         exiting = False
         try:
@@ -112,7 +115,8 @@ class Lease:
 
     def renew(self) -> None:
         """Does nothing to a lease that was let go or taken over."""
-        self._try(_RENEW)
+        self.renew_at = time.monotonic() + self._database.renew_seconds
+        self._try(_RENEW, lease_seconds=self._database.lease_seconds)
 
     def _evict_earlier_holders(self) -> None:
         if self._queue == "decide" and not self._database.is_sqlite:
@@ -164,14 +168,15 @@ class _Renewer:
 
     def _renew_while_needed(self) -> None:
         while True:
-            time.sleep(RENEW_SECONDS)
+            time.sleep(_RENEWAL_CHECK_SECONDS)
             with self._lock:
                 held = list(self._leases)
                 if not held:
                     self._thread = None
                     return
             for lease in held:
-                lease.renew()
+                if time.monotonic() >= lease.renew_at:
+                    lease.renew()
 
 
 _renewer = _Renewer()

@@ -2,7 +2,6 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from ledger.queue import leases
 from ledger.queue.backlog import store_proposal
 from ledger.queue.leases import Lease, unattended
 from models.batches import Proposal
@@ -43,7 +42,7 @@ def test_an_expired_lease_is_taken_over_and_its_old_holder_cannot_free_it(databa
 
 
 def test_a_lease_is_renewed_while_its_holder_thinks(database, cluster, monkeypatch):
-    monkeypatch.setattr(leases, "RENEW_SECONDS", 0.01)
+    monkeypatch.setattr(database, "renew_seconds", 0.01)
     lease = Lease(database, cluster, "decide")
     assert lease.take()
     with lease.kept():

@@ -75,6 +75,7 @@ def test_the_embedded_service_reports_what_it_did_and_forgets_none_of_it(tmp_pat
 
 def test_a_request_says_which_worker_it_lacks_until_one_comes(tmp_path, database_url, redis_url):
     settings = {"PODSTOW_DATABASE_URL": database_url, "PODSTOW_REDIS_URL": redis_url}
+    settings["PODSTOW_LEASE_SECONDS"] = "3"  # a killed worker counts as alive for that long
     with Service(tmp_path, database_url, redis_url, workers=0) as service:
         receipt = ClusterClient(service, "default").post([pack_window(), catalog(), pod("web")], wait=0.1)
         assert "No worker is alive for the decide queue" in receipt.json()["notice"]

@@ -1,8 +1,16 @@
+from datetime import UTC, datetime
+
 import pytest
+from sqlalchemy import func, select
 
 from ledger.db.database import Database
 from models.errors import InputError
+from models.tables import heartbeats, leases
+from tests.ledger.helpers import query
+from tests.servers import eventually
+from tests.worker.helpers import finished, node, send
 from worker.app import connect
+from worker.embedded import embedded
 from worker.processes import run_workers
 from worker.settings import Settings, load_settings
 
@@ -18,6 +26,9 @@ from worker.settings import Settings, load_settings
         ("PODSTOW_DATABASE_URL", "sqlite://podstow.db"),
         ("PODSTOW_CACHE_MIB", "-1"),
         ("PODSTOW_CACHE_MIB", "1Gi"),
+        ("PODSTOW_LEASE_SECONDS", "0"),
+        ("PODSTOW_LEASE_SECONDS", "8s"),
+        ("PODSTOW_LEASE_SECONDS", "3601"),
         ("PODSTOW_REDIS_URL", "localhost:6379"),
         ("PODSTOW_REDIS_URL", "amqp://u:hunter2@localhost"),
         ("PODSTOW_REDIS_URL", "redis://:hunter2@localhost:port"),
@@ -39,6 +50,7 @@ def test_an_empty_setting_is_an_unset_one(monkeypatch):
         "redis_url": None,
         "config": None,
         "cache_mib": 512,
+        "lease_seconds": 8,
         "log_format": "auto",
         "log_level": "info",
     }
@@ -48,6 +60,18 @@ def test_an_empty_setting_is_an_unset_one(monkeypatch):
 def test_every_spelling_of_postgresql_connects(postgres_url, scheme):
     with Database(postgres_url.replace("postgresql", scheme, 1)).read() as connection:
         assert "PostgreSQL" in connection.exec_driver_sql("SELECT version()").scalar()
+
+
+def test_leases_and_heartbeats_last_as_long_as_the_setting_says(database, database_url, monkeypatch):
+    monkeypatch.setenv("PODSTOW_DATABASE_URL", database_url)
+    monkeypatch.setenv("PODSTOW_LEASE_SECONDS", "3000")
+    with embedded(load_settings()) as runtime:
+        finished(database, send(runtime, node("n")))
+        for table in (leases, heartbeats):
+            eventually(lambda table=table: query(database, f"SELECT 1 FROM {table.name}"))
+            with database.read() as connection:
+                end = connection.scalar(select(func.min(table.c.expires_at)))
+            assert 2000 < (end - datetime.now(UTC)).total_seconds() <= 3000
 
 
 def test_workers_need_redis(tmp_path):
