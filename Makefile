@@ -18,7 +18,8 @@ demo: $(VENV)/.runtime ## Send the examples through a throwaway service
 test: $(VENV)/.dev ## Run the tests; ARGS goes to pytest
 	@# Where Python may not cache bytecode, each of the many processes that they start would compile it all.
 	@$(BIN)/python -m compileall -q $(patsubst %/__init__.py,%,$(wildcard */__init__.py))
-	$(BIN)/python -m pytest -n 2 $(ARGS)
+	@# More workers than two cores have, since many tests mostly wait for a server.
+	$(BIN)/python -m pytest -n 4 $(ARGS)
 
 lint: $(VENV)/.dev ## Check style, types and imports
 	$(BIN)/ruff check .

@@ -1,12 +1,16 @@
 """Fixtures for all tests. Each pytest process starts servers of its own, when a test first needs them."""
 
 import os
+import shutil
 
 import pytest
 
 from ledger.db.database import Database
-from ledger.db.schema import migrate
-from tests.servers import PostgresServer, RedisServer
+from tests.processes import allow_forks
+from tests.servers import PostgresServer, RedisServer, migrated
+
+# The folders whose tests take longest. They go first, so that the workers end together.
+_SLOWEST = ("bridge", "faults", "bench", "resilience", "worker", "packaging", "api", "limits")
 
 
 def pytest_configure():
@@ -17,6 +21,18 @@ def pytest_configure():
     for name in [name for name in os.environ if name.startswith("KUBERNETES_")]:
         del os.environ[name]
     os.environ["KUBECONFIG"] = os.devnull
+    allow_forks()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a costly fixture go to one worker, so that the run starts it once."""
+    ranks = {folder: rank for rank, folder in enumerate(_SLOWEST)}
+    items.sort(key=lambda item: ranks.get(item.path.parent.name, len(ranks)))
+    for item in items:
+        mode = item.callspec.params.get("service") if hasattr(item, "callspec") else None
+        group = "kube" if "control_plane" in item.fixturenames else mode or item.nodeid.partition("::")[0]
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -46,25 +62,36 @@ def postgres_server():
 
 
 @pytest.fixture
-def postgres_url(postgres_server):
-    """An empty database, not yet migrated."""
-    url = postgres_server.new_database()
+def postgres_url(postgres_server, request):
+    """An empty database. It is migrated only if the test uses `database` too."""
+    url = (
+        postgres_server.new_ledger() if "database" in request.fixturenames else postgres_server.new_database()
+    )
     yield url
     postgres_server.drop_database(url)
 
 
+@pytest.fixture(scope="session")
+def sqlite_template(tmp_path_factory):
+    """The file of a migrated database, to copy."""
+    path = tmp_path_factory.mktemp("template") / "podstow.db"
+    migrated(f"sqlite:///{path}")
+    return path
+
+
 @pytest.fixture(params=["sqlite", "postgresql"])
 def database_url(request, tmp_path):
-    """An empty database of each kind in turn."""
-    if request.param == "sqlite":
-        return f"sqlite:///{tmp_path / 'podstow.db'}"
-    return request.getfixturevalue("postgres_url")
+    """An empty database of each kind in turn. It is migrated only if the test uses `database` too."""
+    if request.param == "postgresql":
+        return request.getfixturevalue("postgres_url")
+    if "database" in request.fixturenames:
+        shutil.copy(request.getfixturevalue("sqlite_template"), tmp_path / "podstow.db")
+    return f"sqlite:///{tmp_path / 'podstow.db'}"
 
 
 @pytest.fixture
 def database(database_url):
     """A migrated database of each kind in turn."""
     database = Database(database_url)
-    migrate(database)
     yield database
     database.dispose()

@@ -9,11 +9,14 @@ import subprocess
 import tempfile
 import time
 import uuid
+from functools import cached_property
 from pathlib import Path
 
 import psycopg
 import redis
 
+from ledger.db.database import Database
+from ledger.db.schema import migrate
 from tests.shared import missing
 
 
@@ -30,6 +33,15 @@ def eventually(check, seconds=30):
         assert time.monotonic() < deadline, f"still false after {seconds} s: {check}"
         time.sleep(0.02)
     return value
+
+
+def migrated(url):
+    database = Database(url)
+    try:
+        migrate(database)
+    finally:
+        database.dispose()
+    return url
 
 
 class Server:
@@ -158,6 +170,14 @@ class PostgresServer(Server):
         name = f"test_{uuid.uuid4().hex}"
         self.execute(f"CREATE DATABASE {name} {options}")
         return self.url(name)
+
+    def new_ledger(self):
+        """The URL of a migrated database. It is a copy of one that this server has really migrated."""
+        return self.new_database(f"TEMPLATE {self._template}")
+
+    @cached_property
+    def _template(self):
+        return migrated(self.new_database()).rpartition("/")[2]
 
     def drop_database(self, url):
         self.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")

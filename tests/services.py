@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import httpx
 import pytest
 
+from tests.processes import run, start
 from tests.servers import RedisServer, eventually
 
 MODES = ["embedded", "redis"]
@@ -19,7 +20,7 @@ COMMAND = [sys.executable, "-m", "podstow"]
 
 
 def podstow(*arguments, env=None):
-    """The standard output of a command that must succeed."""
+    """The standard output of a command that must succeed. It is a new Python, with a hash seed of its own."""
     finished = subprocess.run([*COMMAND, *arguments], env=env, capture_output=True, text=True, check=False)
     assert finished.returncode == 0, finished.stderr
     return finished.stdout
@@ -44,7 +45,8 @@ class Service:
     def __enter__(self):
         try:
             if self.redis_url:
-                podstow("migrate", env=self.environment)
+                migration = run([*COMMAND, "migrate"], cwd=self.folder, env=self.environment)
+                assert migration.returncode == 0, migration.stderr
             self.start()
         except BaseException:
             self.__exit__()
@@ -76,17 +78,9 @@ class Service:
         self.http.base_url = self.url
 
     def _spawn(self, name, *arguments):
-        with (self.folder / f"{name}.log").open("w") as log:
-            self.processes.append(
-                subprocess.Popen(
-                    [*COMMAND, *arguments],
-                    cwd=self.folder,
-                    env=self.environment,
-                    stdout=log,
-                    stderr=log,
-                    start_new_session=True,
-                )
-            )
+        log, command = self.folder / f"{name}.log", [*COMMAND, *arguments]
+        log.write_text("")
+        self.processes.append(start(command, log, cwd=self.folder, env=self.environment, own_session=True))
 
     def stop(self, stop_signal=signal.SIGTERM):
         """The exit status of each process."""
@@ -166,7 +160,7 @@ def running_service(mode, request, workers=1):
         database_url = redis_url = None
         if mode == "redis":
             postgres = request.getfixturevalue("postgres_server")
-            database_url = postgres.new_database()
+            database_url = postgres.new_ledger()
             stack.callback(postgres.drop_database, database_url)
             redis_url = stack.enter_context(RedisServer()).url
         yield stack.enter_context(Service(folder, database_url, redis_url, workers))

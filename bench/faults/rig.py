@@ -15,6 +15,8 @@ from sqlalchemy import text
 
 from bench.faults.traps import FOLDER_VARIABLE, Trap
 from ledger.db.database import Database
+from ledger.db.schema import migrate
+from tests.processes import Process, start
 from tests.servers import PostgresServer, RedisServer
 
 T = TypeVar("T")
@@ -49,7 +51,7 @@ class Rig:
         self.folder, self.embedded = folder, embedded
         self.workers = () if embedded else ("worker-a", "worker-b")
         self.url: str | None = None  # None while the API is down, when its port may be someone else's
-        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._processes: dict[str, Process] = {}
         self._log_starts: dict[str, int] = {}
         self._traps = folder / "traps"
         self._environment = os.environ | {
@@ -67,8 +69,8 @@ class Rig:
         self._environment |= {"PODSTOW_DATABASE_URL": database_url, "PODSTOW_REDIS_URL": redis_url}
         self._database = Database(database_url)
         exits.callback(self._database.dispose)
-        if not self.embedded and (migration := self.command("migrate")).returncode:
-            raise Stuck(f"podstow migrate failed: {migration.stderr}")
+        if not self.embedded:
+            migrate(self._database)
         names = ["api", *self.workers]
         for name in names:
             self.start(name)
@@ -89,16 +91,9 @@ class Rig:
 
     def start(self, name: str) -> None:
         arguments = ["serve", "--port", "0"] if name == "api" else ["worker", "--concurrency", "2"]
-        with (self.folder / f"{name}.log").open("ab") as log:
-            self._log_starts[name] = log.tell()
-            self._processes[name] = subprocess.Popen(
-                [sys.executable, "-m", "bench.faults.traps", *arguments],
-                cwd=self.folder,
-                env=self._environment,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+        command, log = [sys.executable, "-m", "bench.faults.traps", *arguments], self.folder / f"{name}.log"
+        self._log_starts[name] = log.stat().st_size if log.exists() else 0
+        self._processes[name] = start(command, log, cwd=self.folder, env=self._environment, own_session=True)
 
     def await_ready(self, name: str) -> None:
         def log() -> str:

@@ -5,6 +5,7 @@ A trap is a file. The process that manages to rename it has sprung it, so it spr
 
 import os
 import signal
+import sys
 import threading
 from pathlib import Path
 from typing import Any
@@ -81,7 +82,11 @@ def _trap_commits(folder: Path) -> None:
         write_outcomes(*arguments, **options)
         reach("during")
 
-    commits.commit_plan, commits._write_outcomes = trapped_commit, trapped_outcomes
+    commits._write_outcomes = trapped_outcomes
+    # The tasks bind it as they are imported, which in a forked process has happened already.
+    for module in list(sys.modules.values()):
+        if (names := getattr(module, "__dict__", {})).get("commit_plan") is commit_plan:
+            names["commit_plan"] = trapped_commit
 
 
 def _trap_messages(folder: Path) -> None:
@@ -111,7 +116,6 @@ def _trap_messages(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    # First, since the tasks bind commit_plan as they are imported.
     _trap_commits(Path(os.environ[FOLDER_VARIABLE]))
     _trap_messages(Path(os.environ[FOLDER_VARIABLE]))
 

@@ -1,19 +1,15 @@
 """The benchmark runs at a tiny size, and quotes its source rightly. No time is asserted."""
 
-import subprocess
-import sys
-
 from bench.packing import CASES
-from tests.shared import ROOT, public_data, shared_path
+from tests.bench.running import bench
+from tests.shared import public_data, shared_path
 
 
 def test_the_packing_benchmark_prints_a_row_for_each_measure():
     public_data("ec2-us-east-1.csv")
     options = ["pack-web", "--no-baseline", "--most-pods=50", "--seeds=0"]
-    command = [sys.executable, "-m", "bench", "packing", *options]
-    finished = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
-    rows = [line.strip("| ").split(" | ") for line in finished.stdout.splitlines() if line.startswith("| `")]
-    measures = [row[0].partition(": ")[2] for row in rows]
+    finished, rows = bench("packing", *options)
+    measures = [row[0].partition(": ")[2] for row in rows[1:]]
     assert measures == ["cost", "against Karpenter", "against `classic`", "gap", "time"], finished.stderr
     assert "buying step alone" in finished.stdout
     assert finished.returncode == 0

@@ -1,23 +1,17 @@
 """The benchmark runs at tiny sizes and judges by its targets. No time is asserted."""
 
-import os
-import subprocess
-import sys
-
 import pytest
 
 from bench.baseline import on_kube_scheduler
 from bench.report import Target
 from bench.workloads import Workload
-from tests.shared import ROOT
+from tests.bench.running import bench
 
 
 @pytest.mark.usefixtures("postgres_server", "redis_server")
 def test_the_placement_benchmark_prints_a_row_for_each_measure():
     options = ["place-anti", "--no-baseline", "--runs=1", "--pods=20"]
-    command = [sys.executable, "-m", "bench", "placement", *options]
-    finished = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
-    rows = [line.strip("| ").split(" | ") for line in finished.stdout.splitlines() if line.startswith("| ")]
+    finished, rows = bench("placement", *options)
     assert len(rows) == 3, finished.stderr
     assert rows[1][1].endswith("(20 placed)")
     assert rows[1][2] == "not run"
@@ -26,9 +20,7 @@ def test_the_placement_benchmark_prints_a_row_for_each_measure():
 
 @pytest.mark.usefixtures("postgres_server")
 def test_a_row_that_lacks_public_data_says_where_to_get_it(tmp_path):
-    command = [sys.executable, "-m", "bench", "placement", "place-openb", "--no-baseline"]
-    environment = os.environ | {"PUBLIC_DATA_DIR": str(tmp_path), "CI": ""}
-    finished = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, check=False)
+    finished, _ = bench("placement", "place-openb", "--no-baseline", PUBLIC_DATA_DIR=str(tmp_path), CI="")
     assert f"not run: openb_node_list_all_node.csv is not in {tmp_path}" in finished.stdout, finished.stderr
     assert "github.com/alibaba/clusterdata" in finished.stdout
     assert finished.returncode == 0

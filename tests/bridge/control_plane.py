@@ -23,6 +23,7 @@ from tests.shared import program
 
 ETCD, API_SERVER = "etcd", "kube-apiserver"
 _HOST = "127.0.0.1"
+_UNDERTAKER = 'while read -r ids; do live=$ids; done; [ -z "$live" ] || kill -s KILL $live; rm -rf "$0"'
 
 
 class ControlPlane:
@@ -40,11 +41,9 @@ class ControlPlane:
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
 
     def __enter__(self) -> Self:
-        # The servers join its process group, which it ends when its input does, even if we are killed.
+        # It reads the ids of the servers, and ends the latest when its input ends, even if we are killed.
         self._undertaker = subprocess.Popen(
-            ["sh", "-c", 'read -r _; rm -rf "$0"; kill -s KILL -- -$$', self.folder],
-            stdin=subprocess.PIPE,
-            process_group=0,
+            ["sh", "-c", _UNDERTAKER, self.folder], stdin=subprocess.PIPE, bufsize=0, start_new_session=True
         )
         try:
             self._start_on_free_ports()
@@ -137,8 +136,14 @@ class ControlPlane:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                process_group=self._undertaker.pid,
+                start_new_session=True,
             )
+        self._tell_undertaker()
+
+    def _tell_undertaker(self) -> None:
+        assert self._undertaker.stdin
+        ids = " ".join(str(process.pid) for process in self.processes.values())
+        self._undertaker.stdin.write(f"{ids}\n".encode())
 
     def _is_alive(self, name: str) -> bool:
         assert self.processes[name].poll() is None, self.log()
@@ -156,6 +161,7 @@ class ControlPlane:
         if process := self.processes.pop(name, None):
             process.send_signal(stop_signal)
             process.wait()
+            self._tell_undertaker()
 
     def log(self) -> str:
         return "".join(path.read_text()[-4000:] for path in sorted(self.folder.glob("*.log")))

@@ -2,9 +2,9 @@
 
 import os
 import signal
-import subprocess
 import uuid
 
+from tests import processes
 from tests.servers import eventually
 from tests.services import COMMAND, ClusterClient
 
@@ -23,23 +23,16 @@ class Bridge:
 
     def start(self):
         assert not self.is_running()
-        with self.log_path.open("a") as log:
-            self.process = subprocess.Popen(
-                [
-                    *COMMAND,
-                    "kube",
-                    "--kubeconfig",
-                    self.kubeconfig,
-                    "--cluster",
-                    self.ledger.name,
-                    *self.flags,
-                ],
-                cwd=self.log_path.parent,
-                env=self.environment,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
+        command = [
+            *COMMAND,
+            "kube",
+            "--kubeconfig",
+            self.kubeconfig,
+            "--cluster",
+            self.ledger.name,
+            *self.flags,
+        ]
+        self.process = processes.start(command, self.log_path, cwd=self.log_path.parent, env=self.environment)
         return self
 
     def is_running(self):

@@ -3,12 +3,12 @@
 import json
 import os
 import re
-import subprocess
 import sys
 import time
 import uuid
 from contextlib import contextmanager
 
+from tests import processes
 from tests.shared import ROOT
 
 PODSTOW = (sys.executable, "-m", "podstow")
@@ -20,15 +20,7 @@ def environment(**settings):
 
 
 def podstow(*arguments, code=0, stdin="", cwd=ROOT, program=PODSTOW, **settings):
-    done = subprocess.run(
-        [*program, *map(str, arguments)],
-        input=stdin,
-        capture_output=True,
-        text=True,
-        cwd=cwd,
-        env=environment(**settings),
-        timeout=120,
-    )
+    done = processes.run([*program, *map(str, arguments)], cwd=cwd, env=environment(**settings), stdin=stdin)
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == code, done.stdout + done.stderr
     return done
@@ -46,9 +38,7 @@ def documents(*manifests):
 def running(*arguments, cwd, program=PODSTOW, **settings):
     """A command in the background. Gives its process and the path of its log."""
     log = cwd / f"{uuid.uuid4().hex}.log"
-    with log.open("w") as file:
-        command = [*program, *arguments]
-        process = subprocess.Popen(command, cwd=cwd, env=environment(**settings), stdout=file, stderr=file)
+    process = processes.start([*program, *arguments], log, cwd=cwd, env=environment(**settings))
     try:
         yield process, log
     finally:

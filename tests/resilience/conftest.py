@@ -6,10 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from ledger.db.database import Database
-from ledger.db.schema import migrate
 from tests.ledger.helpers import execute
-from tests.servers import eventually
+from tests.servers import eventually, migrated
 from tests.services import COMMAND
 from worker.app import connect
 from worker.settings import Settings
@@ -17,10 +15,7 @@ from worker.settings import Settings
 
 @pytest.fixture
 def runtime(postgres_url, redis_url):
-    database = Database(postgres_url)
-    migrate(database)
-    database.dispose()
-    with connect(Settings(database_url=postgres_url, redis_url=redis_url)) as runtime:
+    with connect(Settings(database_url=migrated(postgres_url), redis_url=redis_url)) as runtime:
         yield runtime
 
 

@@ -9,13 +9,13 @@ from contextlib import contextmanager, suppress
 import psycopg
 import pytest
 
-from ledger.db.database import Database
-from ledger.db.schema import migrate
 from ledger.queue.backlog import MAX_BATCH_REQUESTS
 from models.tables import requests
+from tests import processes
 from tests.ledger.helpers import query
-from tests.servers import eventually
+from tests.servers import eventually, migrated
 from tests.services import COMMAND, podstow
+from tests.shared import ROOT
 from tests.worker.helpers import INSTANCE_TYPE, QUICK_PACKING, finished, node, pod, row, rows, send
 from tests.worker.test_redis import living_members
 from worker.app import connect
@@ -49,20 +49,17 @@ def environment(postgres_url, redis_url):
 
 @pytest.fixture
 def runtime(postgres_url, redis_url):
-    database = Database(postgres_url)
-    migrate(database)
-    database.dispose()
-    with connect(Settings(database_url=postgres_url, redis_url=redis_url)) as runtime:
+    with connect(Settings(database_url=migrated(postgres_url), redis_url=redis_url)) as runtime:
         yield runtime
 
 
 @pytest.fixture
-def start(runtime, environment):
-    started = []
+def start(runtime, environment, tmp_path):
+    started, log = [], tmp_path / "log"
 
     def start(*options, command=COMMAND, **variables):
-        arguments = [*command, "worker", *options]
-        started.append(subprocess.Popen(arguments, env=environment | variables, start_new_session=True))
+        arguments, env = [*command, "worker", *options], environment | variables
+        started.append(processes.start(arguments, log, cwd=ROOT, env=env, own_session=True))
         return started[-1]
 
     yield start
@@ -70,6 +67,7 @@ def start(runtime, environment):
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+    print(log.read_text() if started else "")
 
 
 @pytest.fixture

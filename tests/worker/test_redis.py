@@ -13,8 +13,6 @@ import pytest
 from celery import Celery
 from redis import Redis
 
-from ledger.db.database import Database
-from ledger.db.schema import migrate
 from models.tables import requests
 from tests.ledger.helpers import query
 from tests.servers import PostgresServer, eventually
@@ -41,11 +39,7 @@ def postgres():
 
 @pytest.fixture
 def settings(postgres, redis_url):
-    url = postgres.new_database()
-    database = Database(url)
-    migrate(database)
-    database.dispose()
-    return Settings(database_url=url, redis_url=redis_url)
+    return Settings(database_url=postgres.new_ledger(), redis_url=redis_url)
 
 
 @pytest.fixture
