@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
+from models.disruption import Consolidation, Reason
 from models.records import Record
 from models.results import Result
 from models.specs import Frozen, PodSpec
@@ -40,6 +41,26 @@ class ProposedNode(Frozen, frozen=True):
     group: str = ""  # the nodes that share one are bought together or not at all; without one it stands alone
 
 
+class ProposedMove(Frozen, frozen=True):
+    """A group: the writer takes it whole or not at all."""
+
+    reason: Reason
+    old: tuple[str, ...]
+    new: tuple[ProposedNode, ...] = ()
+    targets: dict[str, str] = {}  # for the pods that go to nodes which are there already
+    saving: float = 0.0  # per hour
+
+
+class Search(Frozen, frozen=True):
+    """The answer of one search for moves."""
+
+    covers: datetime | None  # the snapshot's search_joined
+    asked_at: datetime | None  # and its search_at
+    found: Consolidation | None = None  # None if the search failed
+    moves: tuple[ProposedMove, ...] = ()  # in order of priority
+    again_at: datetime | None = None  # when time alone may make a move possible, or worth making
+
+
 class Proposal(Frozen, frozen=True):
     """The packer's answer on a snapshot. The writer checks it against the present."""
 
@@ -52,6 +73,7 @@ class Proposal(Frozen, frozen=True):
     configuration: str | None = None  # the digest of the packing worker's, which may not be the writer's
     engine_version: str | None = None  # the packing worker's; version 1 left it out
     market: str = ""  # the digest of the offers and prices that it was made for
+    search: Search | None = None  # it is then no answer to the pods that wait
 
     @property
     def groups(self) -> list[list[ProposedNode]]:
@@ -89,6 +111,10 @@ class Counters(Frozen, frozen=True):
     # When the pods that wait on an extender are next tried, and the pause that led up to it.
     retry_at: datetime | None = None
     retry_backoff_seconds: int = 0
+    # When the first and the latest change came that no search for moves has seen, and when one is due anyway.
+    search_opened: datetime | None = None
+    search_joined: datetime | None = None
+    search_at: datetime | None = None
 
 
 class Event(Frozen, frozen=True):
@@ -139,7 +165,7 @@ class Plan:
     specs: dict[str, PodSpec]  # those that the engine made itself, from templates
     # Of the batch's requests, and of earlier ones that have now finished.
     outcomes: dict[str, Outcome]
-    pack_at: datetime | None  # when to pack; None if no pod waits for it
+    pack_at: datetime | None  # when to pack or to search for moves; None if there is no call for either
     wake_at: datetime | None  # when to decide again, even with no request
     faults: list[str] = field(default_factory=list)  # for the operator: logged, and stored with the batch
     extender_replies: list[dict[str, Any]] = field(default_factory=list)

@@ -14,6 +14,7 @@ PLANNED_NODE = "podstow.io/planned-node"
 BOUGHT = "podstow.io/bought"  # on a Node that may take pods only while Podstow holds it as bought
 MADE = "podstow.io/made"  # on the real object of a pod that Podstow made; the engine does not read its value
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 POOL_NAME = "sandbox.opensandbox.io/pool-name"
 POOL_REVISION = "sandbox.opensandbox.io/pool-revision"
 POOL_EVICT = "pool.opensandbox.io/evict"

@@ -7,15 +7,20 @@ defaults, and they carry over when the object is applied again.
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
+from models.disruption import (
+    Budget,
+    Consolidation,
+    Eviction,
+    EvictionFailure,
+    Interruption,
+    Move,
+    NodeActivity,
+    NodePoolPolicy,
+    PodDisruptionBudget,
+)
 from models.specs import Frozen, HostPort, Labels, NodeTerm, PodSpec, Resources, Selector, Taint
-
-
-class Named(Frozen, frozen=True, tag_field="kind", tag=True):
-    name: str  # "namespace/name" for a namespaced kind
-
-    @property
-    def kind(self) -> str:
-        return type(self).__name__
+from models.specs import Named as Named
+from models.specs import Pace as Pace
 
 
 class Purchase(Frozen, frozen=True):
@@ -38,6 +43,12 @@ class Purchase(Frozen, frozen=True):
     claims: tuple[str, ...] = ()
     claim_count: int = 0
     launch: str = ""  # the launcher's name for the machine, once it has reported a Launch
+    time: datetime | None = None  # of the purchase; format 1 left it out
+    # Digests of its NodePool's template and requirements at that time, by which drift is told.
+    template: str = ""
+    requirements: str = ""
+    retiring: str = ""  # the move that is emptying it
+    interrupted: bool = False  # the cloud is about to take it back
 
 
 class Node(Named, frozen=True):
@@ -51,6 +62,12 @@ class Node(Named, frozen=True):
     purchase: Purchase | None = None
     planned: bool = False  # bought, and not yet reported free of its startup taints
     keep: bool = False  # input: it is never released
+    keep_for: timedelta | None = None  # input: it is not released until so long after its purchase
+
+    @property
+    def is_closed(self) -> bool:
+        """It is on its way out, so it takes no new pod."""
+        return self.purchase is not None and bool(self.purchase.retiring or self.purchase.interrupted)
 
 
 class Decision(Frozen, frozen=True):
@@ -128,6 +145,8 @@ class Pod(Named, frozen=True):
     backoff: Backoff | None = None
     condemned: str = ""  # why the bridge is to delete it; it counts as terminating until it is gone
     stray: bool = False  # Podstow made it, but this ledger did not or has deleted it: it only takes room
+    evicting: str = ""  # the move for which it has been asked to leave
+    started: datetime | None = None  # input too; kept only where do-not-disrupt is a duration
 
     @property
     def is_parked(self) -> bool:
@@ -200,6 +219,9 @@ class NodePool(Named, frozen=True):
     consolidate_after: timedelta | None = timedelta(0)  # None: never
     node_class: dict[str, str] = {}
     uid: str = ""
+    only_when_empty: bool = False  # consolidationPolicy: WhenEmpty
+    budgets: tuple[Budget, ...] = (Budget(Pace(10)),)
+    expire_after: timedelta | None = None
 
 
 class Offering(Frozen, frozen=True):
@@ -243,6 +265,8 @@ class Cluster(Named, frozen=True):
     pool_profile: PoolProfile = PoolProfile()
     pack_effort: float = 1.0
     launch_timeout: timedelta = timedelta(minutes=15)
+    consolidation: Literal["Never", "Advise", "Act"] = "Never"
+    eviction_cost: float = 0.02
 
 
 class Bridge(Named, frozen=True):
@@ -262,13 +286,6 @@ class Template(Frozen, frozen=True):
     manifest: dict[str, Any]  # whole, since real pods are made from it
     # Stated requests summed over the app containers, limits unread: what pool choice compares.
     stated_requests: Resources = {}
-
-
-class Pace(Frozen, frozen=True):
-    """A maxUnavailable."""
-
-    amount: int = 25
-    percent: bool = True
 
 
 class Pool(Named, frozen=True):
@@ -412,4 +429,12 @@ Record = (
     | IdleNode
     | Bridge
     | BindFailure
+    | PodDisruptionBudget
+    | NodePoolPolicy
+    | Move
+    | Eviction
+    | EvictionFailure
+    | Interruption
+    | NodeActivity
+    | Consolidation
 )

@@ -49,6 +49,10 @@ class Unschedulable(TypedDict):
     reasons: dict[str, int]
 
 
+# "for" is a keyword.
+Evicted = TypedDict("Evicted", {"pod": str, "node": str, "reason": str, "for": str})
+
+
 class Cost(TypedDict):
     hourly: float
     lower_bound: float | None
@@ -67,6 +71,7 @@ class Result(TypedDict):
     unschedulable: list[Unschedulable]
     cost: Cost
     warnings: list[str]
+    evictions: list[Evicted]
     explanations: NotRequired[dict[str, Explanation]]
 
 

@@ -5,6 +5,7 @@ neither old rows nor old digests.
 """
 
 from base64 import urlsafe_b64encode
+from datetime import timedelta
 from hashlib import blake2b
 from sys import intern
 from typing import Literal
@@ -25,6 +26,25 @@ _canonical = msgspec.json.Encoder(order="deterministic")
 
 class Frozen(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """A value that never changes and takes no part in a reference cycle."""
+
+
+class Named(Frozen, frozen=True, tag_field="kind", tag=True):
+    name: str  # "namespace/name" for a namespaced kind
+
+    @property
+    def kind(self) -> str:
+        return type(self).__name__
+
+
+class Pace(Frozen, frozen=True):
+    """A count or a percentage, such as a maxUnavailable."""
+
+    amount: int = 25
+    percent: bool = True
+
+    def of(self, whole: int) -> int:
+        """A percentage rounds up."""
+        return -(-self.amount * whole // 100) if self.percent else self.amount
 
 
 def digest(value: object) -> str:
@@ -142,6 +162,8 @@ class PodSpec(Frozen, frozen=True):
     claims: tuple[str, ...] = ()  # PersistentVolumeClaims in the pod's namespace
     controller: str = ""  # "Kind/name" of the controlling owner; "Node/name" marks a static pod
     terminating: bool = False
+    # True: it is never moved. False: it opts in, as a Job's pod must. A duration: not until it is so old.
+    do_not_disrupt: bool | timedelta | None = None
 
     def __post_init__(self) -> None:
         _intern(self, "namespace", "scheduler_name")

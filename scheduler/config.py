@@ -7,7 +7,9 @@ from typing import Any
 from models.batches import RecordedConfig
 from scheduler.framework.extenders.calls import Extender
 from scheduler.framework.profile import Profile
-from scheduler.placement.profiles import BUILT_IN, missing_profile
+from scheduler.placement.profiles import BUILT_IN, consolidating, missing_profile
+from scheduler.state import ClusterState
+from scheduler.state.bridging import consolidation
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,11 @@ class Config:
         own = self.profiles.get(name) or missing_profile(name)
         chosen = {each: self.profiles[each] for each in self.scheduler_names}
         return replace(own, by_scheduler_name=chosen) if chosen else own
+
+    def profile_of(self, state: ClusterState, name: str | None = None) -> Profile:
+        """The cluster's profile, or the one of this name, as it places pods there now."""
+        profile = self.profile(name or state.settings.profile)
+        return consolidating(profile) if state.index.packed and consolidation(state) == "Act" else profile
 
     def replaying(self, replies: Sequence[Mapping[str, Any]] | None) -> "Config":
         return replace(self, recorded_replies=replies or ())

@@ -10,10 +10,15 @@ from scheduler.config import Config
 from scheduler.controllers import Controller, retries
 from scheduler.controllers.backoff import Backoffs
 from scheduler.controllers.nodes.purchase import buy
+from scheduler.controllers.nodes.shortcuts import Shortcuts
 from scheduler.controllers.nodes.timers import Launches, Releaser
 from scheduler.controllers.placer import Placer
 from scheduler.controllers.sandboxes.reconcile import Sandboxes
 from scheduler.controllers.workloads import Workloads
+from scheduler.disruption.moves import Moves
+from scheduler.disruption.starting import take_search
+from scheduler.disruption.successors import Successors
+from scheduler.disruption.watch import Watch, search_at
 from scheduler.framework.cycle import Cycle, Forbidden, RequestState
 from scheduler.framework.extenders.calls import Calls
 from scheduler.framework.observer import NoteTaker, Observer
@@ -32,7 +37,7 @@ _SIMULATED = "simulated"
 def decide(state: ClusterState, batch: Batch, config: Config, witness: Observer | None = None) -> Plan:
     """Decide one batch. The state is left changed, for the caller to commit or roll back."""
     with Calls(config.extenders, config.recorded_replies) as calls:
-        cycle = Cycle(state, batch.now, config.profile, witness, calls=calls)
+        cycle = Cycle(state, batch.now, config.profile_of, witness, calls=calls)
         verdicts, wake_at = _run(cycle, batch, config)
     return Plan(
         revision=cycle.revision,
@@ -41,7 +46,7 @@ def decide(state: ClusterState, batch: Batch, config: Config, witness: Observer 
         rows=journal.net_rows(state.journal),
         specs=state.made_specs,
         outcomes=verdicts,
-        pack_at=_pack_at(state),
+        pack_at=_first(_buy_at(state), search_at(state)),
         wake_at=wake_at,
         faults=cycle.faults + calls.faults(),
         extender_replies=calls.record,
@@ -49,11 +54,46 @@ def decide(state: ClusterState, batch: Batch, config: Config, witness: Observer 
 
 
 def propose(state: ClusterState, now: datetime, config: Config) -> Proposal:
-    """Choose new nodes for the pods that wait for the packer. The state is left as it was."""
+    """Choose new nodes for the pods that wait, or search for moves if that has been due for longer.
+
+    The state is left as it was.
+    """
     try:
+        if is_time_to_search(state, now):
+            from scheduler.disruption.consolidation.search import search  # as slow to import as the packer
+
+            return search(Cycle(state, now, config.profile_of))
         return _proposal(state, config)
     finally:
         state.rollback()
+
+
+def is_time_to_search(state: ClusterState, now: datetime) -> bool:
+    due = search_at(state)
+    return due is not None and due <= min(now, _buy_at(state) or now)
+
+
+class Loop:
+    """Drives a cluster on a clock that it is given, as the workers do on the real one."""
+
+    def __init__(self, state: ClusterState, config: Config) -> None:
+        self.state = state
+        self._config = config
+        self._pack_at: datetime | None = None
+        self.due_at: datetime | None = None  # when it next has something to do, even with no request
+
+    def step(self, now: datetime, requests: tuple[Request, ...] = ()) -> Plan:
+        """Decide and commit one batch. Thinking takes no time on this clock."""
+        is_due = self._pack_at is not None and self._pack_at <= now
+        proposal = propose(self.state, now, self._config) if is_due else None
+        plan = decide(self.state, Batch(now, requests, proposal), self._config)
+        self.state.commit()
+        self._pack_at, self.due_at = plan.pack_at, _first(plan.pack_at, plan.wake_at)
+        return plan
+
+
+def _first(*times: datetime | None) -> datetime | None:
+    return min(filter(None, times), default=None)
 
 
 def simulate(
@@ -65,7 +105,7 @@ def simulate(
     calls = Calls(config.extenders, config.recorded_replies)
     try:
         while True:
-            cycle = Cycle(state, now, config.profile, observer, calls=calls)
+            cycle = Cycle(state, now, config.profile_of, observer, calls=calls)
             outcome = _run(cycle, batch, config)[0].get(_SIMULATED)
             if outcome and outcome.error:
                 raise Forbidden(outcome.error)
@@ -92,7 +132,12 @@ def _run(cycle: Cycle, batch: Batch, config: Config) -> tuple[dict[str, Outcome]
     verdicts: dict[str, Outcome] = {}
     # A proposal goes first, since it was made for the cluster as it stood before these requests. But
     # nothing is bought at a price, or under a limit, that one of them changes.
-    if proposal and not any(_changes_the_market(each.changes) for each in batch.requests):
+    # A move waits for the requests, since one of them may forbid it.
+    if (
+        proposal
+        and not proposal.search
+        and not any(_changes_the_market(each.changes) for each in batch.requests)
+    ):
         buy(cycle, proposal)
         proposal = None
         if batch.requests:
@@ -108,13 +153,13 @@ def _run(cycle: Cycle, batch: Batch, config: Config) -> tuple[dict[str, Outcome]
         sandboxes.record_losses()
     cycle.applied = range(start, len(state.journal))
     if proposal:
-        buy(cycle, proposal)
+        (take_search if proposal.search else buy)(cycle, proposal)
     controllers = _controllers(cycle, sandboxes)
     verdicts |= _settle(cycle, controllers, start)
     for waiting in cycle.requests.values():
         state.put("request.packing", waiting.record(), waiting.id)
     retries.set_timer(cycle)
-    return verdicts, min(filter(None, (each.wake_at() for each in controllers)), default=None)
+    return verdicts, _first(*(each.wake_at() for each in controllers))
 
 
 def _changes_the_market(changes: Changes) -> bool:
@@ -128,7 +173,18 @@ def _changes_the_market(changes: Changes) -> bool:
 
 def _controllers(cycle: Cycle, sandboxes: Sandboxes) -> list[Controller]:
     """In the order of their steps: what removes pods, what makes them, what places them, what ends nodes."""
-    return [Launches(cycle), Backoffs(cycle), Workloads(cycle), sandboxes, Placer(cycle), Releaser(cycle)]
+    return [
+        Launches(cycle),
+        Backoffs(cycle),
+        Workloads(cycle),
+        sandboxes,
+        Successors(cycle),
+        Placer(cycle),
+        Moves(cycle),
+        Shortcuts(cycle),
+        Releaser(cycle),
+        Watch(cycle),
+    ]
 
 
 def _settle(cycle: Cycle, controllers: list[Controller], since: int) -> dict[str, Outcome]:
@@ -168,7 +224,7 @@ def _try_request(cycle: Cycle, request: Request, config: Config) -> Outcome:
     return Outcome("packing")
 
 
-def _pack_at(state: ClusterState) -> datetime | None:
+def _buy_at(state: ClusterState) -> datetime | None:
     counters, settings = state.counters, state.settings
     if counters.pack_opened is None or counters.pack_joined is None:
         return None

@@ -144,7 +144,7 @@ def _decide(runtime: Runtime, backlog: Backlog) -> Head:
                 time.perf_counter() - loaded,
                 backlog.proposal.pack_seconds if backlog.proposal else None,
                 runtime.config.recorded,
-                resolved_profiles(runtime.config, held.state.settings.profile),
+                resolved_profiles(runtime.config, held.state),
             )
             commit_plan(runtime.database, head.cluster_id, batch, plan, effort, held.state)
         runtime.signals.announce([*plan.outcomes, cluster_topic(head.name)])

@@ -11,7 +11,7 @@ from ledger.queue.crash_counts import begin_attempt
 from ledger.queue.leases import Lease
 from ledger.store.configurations import store_configuration
 from ledger.store.history import Head, read_head
-from models.batches import Proposal
+from models.batches import Proposal, Search
 from models.records import Pod
 from scheduler import engine
 from tasks.failures import DEATHS_TO_BLAME, DEATHS_TO_SUSPECT, EngineFailed, blamed_on_engine, killed_workers
@@ -51,9 +51,18 @@ def pack_once(runtime: Runtime, cluster_id: int, lease: Lease | None = None) -> 
 
 
 def refusal(runtime: Runtime, head: Head, failure: EngineFailed) -> Proposal:
-    """A proposal that buys nothing and tells each waiting pod why, so that its request can finish."""
+    """A proposal that buys nothing and tells each waiting pod why, so that its request can finish.
+
+    A search for moves that fails finds nothing, and is not tried again until the cluster changes.
+    """
     with runtime.pack_states.checkout(head) as held:
         state = held.state
+        if engine.is_time_to_search(state, head.now):
+            return Proposal(
+                state.revision,
+                state.settings.packer,
+                search=Search(state.counters.search_joined, state.counters.search_at),
+            )
         waiting = sorted(pod.name for pod in state.all(Pod).values() if pod.waiting and pod.waiting.packing)
         cause = f"{PACKING_FAILED}: {failure}"
         refusals = dict.fromkeys(waiting, cause)

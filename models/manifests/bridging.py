@@ -2,15 +2,13 @@
 
 from typing import Annotated
 
-from pydantic import Field, PlainValidator
+from pydantic import Field
 
 from models import records
-from models.manifests.fields import Name, Text
+from models.manifests.fields import Message, Name, Text
 from models.manifests.metadata import Manifest
 from models.manifests.settings import ClusterMetadata
 from models.manifests.shapes import Own
-
-_LONGEST_REASON = 1000
 
 
 class BridgeSpec(Own):
@@ -32,18 +30,10 @@ class Bridge(Manifest):
         )
 
 
-def _one_line(reason: object) -> str:
-    """It is another program's message. Refusing it would leave the pod on a node that it never reaches."""
-    if not isinstance(reason, str):
-        raise ValueError("must be text")
-    printable = "".join(char if char.isprintable() else " " for char in reason[:_LONGEST_REASON])
-    return " ".join(printable.split())
-
-
 class BindFailureSpec(Own):
     node: Text = ""
     uid: Text = ""
-    reason: Annotated[str, PlainValidator(_one_line)] = ""
+    reason: Message = ""
 
 
 class BindFailure(Manifest):

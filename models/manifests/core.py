@@ -1,13 +1,14 @@
 """The Kubernetes kinds that make no pods."""
 
+from datetime import timedelta
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, ValidationInfo, model_validator
 
 from models import records
-from models.labels import BETA_REGION, BETA_ZONE, DO_NOT_DISRUPT, REGION, ZONE
+from models.labels import BETA_REGION, BETA_ZONE, REGION, ZONE
 from models.manifests.fields import Flag, Image, Int32, LabelMap, NodeAmounts, Text
-from models.manifests.metadata import Manifest
+from models.manifests.metadata import Manifest, do_not_disrupt
 from models.manifests.rules import NodeSelector, WrittenTaint, equalities, taints
 from models.manifests.shapes import Rule, Shape, names
 from models.specs import MAX_AMOUNT
@@ -37,6 +38,12 @@ class NodeStatus(Shape):
 class Node(Manifest):
     spec: NodeSpec | None = None
     status: NodeStatus | None = None
+    _kept: bool | timedelta | None = None
+
+    @model_validator(mode="after")
+    def _read_do_not_disrupt(self, info: ValidationInfo) -> Self:
+        self._kept = do_not_disrupt(self.metadata.annotations, info)
+        return self
 
     @model_validator(mode="after")
     def _has_pod_slots(self, info: ValidationInfo) -> Self:
@@ -55,7 +62,8 @@ class Node(Manifest):
             taints=taints(spec.taints) if spec else (),
             unschedulable=spec.unschedulable if spec else False,
             images={name: each.size_bytes for each in status.images for name in each.names} if status else {},
-            keep=self.metadata.annotations.get(DO_NOT_DISRUPT) in ("true", True),
+            keep=self._kept is True,
+            keep_for=self._kept if isinstance(self._kept, timedelta) else None,
         )
 
 

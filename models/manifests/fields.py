@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, PlainValidator, StringConstraints
 
 from models.manifests.quantities import Thousandths, in_units, thousandths
 from models.moments import instant
-from models.specs import Resources
+from models.specs import Pace, Resources
 from models.spelling import meant, shorten
 
 
@@ -41,6 +41,7 @@ PATTERN_RULES = {
     _TEXT: "must not hold control characters",
 }
 _LONGEST_KEY = 317
+_LONGEST_MESSAGE = 1000
 _key = re.compile(_KEY)
 is_object_name = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_.]{0,252}").fullmatch
 
@@ -105,6 +106,32 @@ def duration(value: object) -> timedelta:
 
 
 Duration = Annotated[timedelta, PlainValidator(duration)]
+
+
+def _duration_or_never(value: object) -> timedelta | None:
+    return None if value == "Never" else duration(value)
+
+
+DurationOrNever = Annotated[timedelta | None, PlainValidator(_duration_or_never)]
+
+
+def pace(value: object) -> Pace:
+    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,9}%?", value):
+        return Pace(int(value.removesuffix("%")), percent=value.endswith("%"))
+    if type(value) is int and 0 <= value < 2**31:
+        return Pace(value, percent=False)
+    raise ValueError("must be a whole number or a percentage, such as 3 or 25%")
+
+
+def _one_line(reason: object) -> str:
+    """It is another program's message. Refusing it would lose the report that it is part of."""
+    if not isinstance(reason, str):
+        raise ValueError("must be text")
+    printable = "".join(char if char.isprintable() else " " for char in reason[:_LONGEST_MESSAGE])
+    return " ".join(printable.split())
+
+
+Message = Annotated[str, PlainValidator(_one_line)]
 
 STANDARD_RESOURCES = ("cpu", "memory", "ephemeral-storage", "pods")
 

@@ -2,13 +2,22 @@
 
 import re
 from collections import Counter
-from datetime import timedelta
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, PlainValidator, model_validator
+from pydantic import Field, model_validator
 
 from models import labels, records
-from models.manifests.fields import FieldError, LabelMap, Money, PoolLimits, Text, TypeAmounts, Word, duration
+from models.manifests.disruption import Disruption
+from models.manifests.fields import (
+    DurationOrNever,
+    FieldError,
+    LabelMap,
+    Money,
+    PoolLimits,
+    Text,
+    TypeAmounts,
+    Word,
+)
 from models.manifests.metadata import Manifest, Metadata
 from models.manifests.rules import Expression, WrittenTaint, taints
 from models.manifests.shapes import Own, Rule, Shape, names
@@ -47,7 +56,7 @@ class NodeClassReference(Shape):
 
 
 class NodeTemplateSpec(Rule):
-    unread = names("expireAfter terminationGracePeriod")
+    unread = names("terminationGracePeriod")
     unhonoured: ClassVar[dict[str, str]] = {
         "kubelet": "each InstanceType's allocatable is taken as it stands"
     }
@@ -55,6 +64,7 @@ class NodeTemplateSpec(Rule):
     taints: tuple[WrittenTaint, ...] = ()
     startup_taints: tuple[WrittenTaint, ...] = ()
     node_class_ref: NodeClassReference | None = None
+    expire_after: DurationOrNever = None
 
 
 class NodeTemplateMetadata(Shape):
@@ -65,15 +75,6 @@ class NodeTemplateMetadata(Shape):
 class NodeTemplate(Rule):
     metadata: NodeTemplateMetadata | None = None
     spec: NodeTemplateSpec | None = None
-
-
-def _duration_or_never(value: object) -> timedelta | None:
-    return None if value == "Never" else duration(value)
-
-
-class Disruption(Shape):
-    unread = names("consolidationPolicy budgets expireAfter")
-    consolidate_after: Annotated[timedelta | None, PlainValidator(_duration_or_never)] = timedelta(0)
 
 
 class NodePoolSpec(Rule):
@@ -110,11 +111,10 @@ class NodePool(Manifest):
             startup_taints=taints(node.startup_taints) if node else (),
             weight=self.spec.weight,
             limits=self.spec.limits,
-            consolidate_after=self.spec.disruption.consolidate_after
-            if self.spec.disruption
-            else timedelta(0),
             node_class={key: value for key, value in node_class.items() if value},
             uid=self.metadata.uid,
+            expire_after=node.expire_after if node else None,
+            **(self.spec.disruption.stated() if self.spec.disruption else {}),
         )
 
 

@@ -1,13 +1,14 @@
 """What every manifest has: metadata, and the placement groups that a pod's annotations name."""
 
 import re
+from datetime import timedelta
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, field_validator
 
 from models.kinds import OUR_GROUP, is_ours
-from models.labels import CLAIM, CLUSTER, HOLD, KEPT
-from models.manifests.fields import FieldError, Flag, Instant, LabelMap, Name, NamespaceName, Text
+from models.labels import CLAIM, CLUSTER, DO_NOT_DISRUPT, HOLD, KEPT, SAFE_TO_EVICT
+from models.manifests.fields import FieldError, Flag, Instant, LabelMap, Name, NamespaceName, Text, duration
 from models.manifests.shapes import Notes, Shape, names
 from models.records import Record
 from models.specs import Groups
@@ -23,6 +24,7 @@ _RELATIONS = {
 _CAP = "podstow.io/max-per-node"
 _GROUP_KEYS = (*_RELATIONS, _CAP)
 _CLAIM_KEYS = (CLAIM, CLUSTER, HOLD, KEPT)
+_TRUTHS = {"true": True, "false": False}
 _GROUP_NAME = re.compile(r"[\w.:/-]{1,253}")
 
 
@@ -84,10 +86,27 @@ class _CommonMetadata(Shape):
         return ""
 
 
-def _read_groups(annotations: object) -> Groups | None:
+def do_not_disrupt(annotations: dict[str, Any], info: ValidationInfo) -> bool | timedelta | None:
+    """A value that cannot be read protects the object, since an eviction cannot be taken back."""
+    evictable = _TRUTHS.get(str(annotations.get(SAFE_TO_EVICT)).strip().lower())
+    if evictable is False or (written := annotations.get(DO_NOT_DISRUPT)) is None:
+        return None if evictable is None else not evictable
+    if (truth := _TRUTHS.get(text := str(written).strip().lower())) is not None:
+        return truth
+    try:
+        return duration(text) or False
+    except ValueError:
+        if isinstance(info.context, Notes):
+            info.context.warnings.append(
+                f"{DO_NOT_DISRUPT} is not true, false or a duration, so it counts as true"
+            )
+        return True
+
+
+def _read_annotations(annotations: object, info: ValidationInfo) -> dict[str, Any]:
     if not isinstance(annotations, dict):
         raise ValueError("must be a map")
-    return _groups(annotations)
+    return {"groups": _groups(annotations), "do_not_disrupt": do_not_disrupt(annotations, info)}
 
 
 def _groups_are_not_labels(labels: dict[str, str], info: ValidationInfo) -> dict[str, str]:
@@ -103,7 +122,8 @@ class PodMetadata(_CommonMetadata):
     """Of a pod or a pod template."""
 
     labels: PodLabels
-    groups: Annotated[Groups | None, PlainValidator(_read_groups), Field(alias="annotations")] = None
+    # What they state, under the names of a PodSpec's fields.
+    annotations: Annotated[dict[str, Any], PlainValidator(_read_annotations), Field(default_factory=dict)]
 
 
 class Metadata(_CommonMetadata):

@@ -123,7 +123,7 @@ class PodBody(Shape):
         spec = PodSpec(
             namespace=namespace,
             labels=metadata.labels if metadata else {},
-            groups=metadata.groups if metadata else None,
+            **(metadata.annotations if metadata else {}),
             requests=requests,
             scoring_cpu=cpu,
             scoring_memory=memory,

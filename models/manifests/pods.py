@@ -1,6 +1,7 @@
 """Pods. A request may hold very many of few classes, so what they share is validated once."""
 
 from collections.abc import Callable
+from datetime import datetime, timedelta
 from functools import cache
 from typing import Annotated, Any, Literal, NotRequired
 
@@ -10,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from models.kinds import is_ours
-from models.labels import POOL_EVICT, POOL_NAME, POOL_REVISION
+from models.labels import DO_NOT_DISRUPT, POOL_EVICT, POOL_NAME, POOL_REVISION, SAFE_TO_EVICT
 from models.manifests.containers import Container
 from models.manifests.fields import Name, Text
 from models.manifests.metadata import PodMetadata
@@ -22,6 +23,7 @@ from models.records import Pod
 from models.specs import PodSpec, digest
 
 _MIRROR = "kubernetes.io/config.mirror"
+_OTHERS_READ = (DO_NOT_DISRUPT, SAFE_TO_EVICT)
 _NOMINATED = "status.nominatedNodeName is not honoured, so that node is neither tried first nor kept for it"
 
 
@@ -96,6 +98,8 @@ class PodReader:
             phase=phase if phase in ("Succeeded", "Failed") else None,
             ready=phase == "Running" and any(map(_says_ready, conditions)),
         )
+        if status and isinstance(spec.do_not_disrupt, timedelta):
+            pod = replace(pod, started=_time(raw, "status", "startTime"))
         warnings = alike.warnings
         if status and status.get("nominatedNodeName") and not node and not pod.phase:
             warnings = [*warnings, _NOMINATED]
@@ -106,15 +110,17 @@ def _says_ready(condition: _Condition) -> bool:
     return condition.get("type") == "Ready" and condition.get("status") in ("True", True)
 
 
-def _in_pool(pod: Pod, spec: PodSpec, raw: Raw) -> Pod:
-    written = raw["metadata"].get("creationTimestamp")
+def _time(raw: Raw, part: str, field: str) -> datetime | None:
     try:
-        created = instant(written) if written else None
+        return instant(written) if (written := raw[part].get(field)) else None
     except ValueError as error:
-        raise Invalid(("metadata.creationTimestamp", str(error))) from None
+        raise Invalid((f"{part}.{field}", str(error))) from None
+
+
+def _in_pool(pod: Pod, spec: PodSpec, raw: Raw) -> Pod:
     return replace(
         pod,
-        created=created,
+        created=_time(raw, "metadata", "creationTimestamp"),
         pool=f"{spec.namespace}/{spec.labels[POOL_NAME]}",
         pool_revision=spec.labels.get(POOL_REVISION) or None,
         evict=POOL_EVICT in spec.labels,
@@ -150,7 +156,9 @@ def _shared_part(raw: Raw) -> Raw:
     """The manifest without what sets it apart from its siblings. Every field left keeps its path."""
     metadata = _without(raw["metadata"], PodMetadata.unread)
     if isinstance(annotations := metadata.get("annotations"), dict):
-        metadata["annotations"] = {key: value for key, value in annotations.items() if is_ours(key)}
+        metadata["annotations"] = {
+            key: value for key, value in annotations.items() if key in _OTHERS_READ or is_ours(key)
+        }
         if _MIRROR in annotations and (node := raw["spec"].get("nodeName")):
             # A static pod. Older kubelets, and tools that tidy a dump, leave out its owner.
             owners = metadata.get("ownerReferences") or []

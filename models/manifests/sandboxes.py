@@ -10,7 +10,7 @@ from pydantic import Field, PlainValidator, ValidationInfo, model_validator
 
 from models import records
 from models.manifests.containers import Container, summed
-from models.manifests.fields import Count, FieldError, Instant, Text
+from models.manifests.fields import Count, FieldError, Instant, Text, pace
 from models.manifests.metadata import Manifest
 from models.manifests.pod_specs import PodBody, PodTemplate
 from models.manifests.quantities import in_units
@@ -76,16 +76,8 @@ class _WrittenSpec(Shape):
     written_template: Annotated[Any, Field(alias="template")] = None
 
 
-def _pace(value: object) -> records.Pace:
-    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,9}%?", value):
-        return records.Pace(int(value.removesuffix("%")), percent=value.endswith("%"))
-    if type(value) is int and 0 <= value < 2**31:
-        return records.Pace(value, percent=False)
-    raise ValueError("must be a whole number or a percentage, such as 3 or 25%")
-
-
 class PaceStrategy(Rule):
-    max_unavailable: Annotated[records.Pace | None, PlainValidator(_pace)] = None
+    max_unavailable: Annotated[records.Pace | None, PlainValidator(pace)] = None
 
 
 def _pace_of(strategy: PaceStrategy | None) -> records.Pace:

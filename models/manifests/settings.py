@@ -102,6 +102,8 @@ class ClusterSpec(Own):
     launch_timeout: Annotated[Duration, Field(ge=timedelta(seconds=1), le=timedelta(days=7))] = (
         _DEFAULTS.launch_timeout
     )
+    consolidation: Literal["Never", "Advise", "Act"] = _DEFAULTS.consolidation
+    eviction_cost: Money = _DEFAULTS.eviction_cost
 
 
 class ClusterMetadata(Metadata):
@@ -127,6 +129,8 @@ class Cluster(Manifest):
             pack_max=spec.pack_window.max if spec.pack_window else _DEFAULTS.pack_max,
             pack_effort=spec.pack_effort,
             launch_timeout=spec.launch_timeout,
+            consolidation=spec.consolidation,
+            eviction_cost=spec.eviction_cost,
             node_fee=spec.node_fee,
             max_hourly_cost=spec.max_hourly_cost,
             expand_workloads=spec.expand_workloads,

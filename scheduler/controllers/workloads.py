@@ -36,7 +36,7 @@ def _key(namespace: str, controller: str) -> _Key:
     return kind, f"{namespace}/{name}"
 
 
-def _keeper(spec: PodSpec, state: ClusterState) -> _Key:
+def keeper(spec: PodSpec, state: ClusterState) -> _Key:
     """The workload whose replicas a pod counts toward: its controller, or the Deployment above that."""
     kind, name = key = _key(spec.namespace, spec.controller)
     if kind != "ReplicaSet":
@@ -74,7 +74,7 @@ def expand_workloads(
             earlier.setdefault((event.kind, event.name), before)
         elif isinstance(event.record or before, Cluster):
             touched.update((kind.__name__, name) for kind in _KINDS for name in state.all(kind))
-    touched.update(_keeper(spec, state) for spec in map(state.specs.__getitem__, digests) if spec.controller)
+    touched.update(keeper(spec, state) for spec in map(state.specs.__getitem__, digests) if spec.controller)
     if not (touched := touched | earlier.keys()):
         return
     sent = {each.name for each in applied if isinstance(each, Pod)}
@@ -97,7 +97,7 @@ class Workloads(Controller):
         state = self._state
         gone = (before for event, before in self._reader.unread() if event.record is None)
         specs = map(state.specs.__getitem__, {pod.spec for pod in gone if type(pod) is Pod})
-        for key in sorted({_keeper(spec, state) for spec in specs if spec.controller}):
+        for key in sorted({keeper(spec, state) for spec in specs if spec.controller}):
             if isinstance(workload := state.get(*key), _KINDS):
                 _Scaling(self._cycle, None, workload, set()).settle(None, report=False)
 
@@ -136,8 +136,7 @@ class _Scaling:
                 self._remove(state.all(Pod)[name], f"{self._maker} no longer makes pods")
             return
         if before and before.template != workload.template:
-            for pod in self._pods():
-                self._remove(pod, f"the template of {self._maker} changed")
+            self._take_up_template(before.template)
         lowered = before is not None and workload.replicas < before.replicas
         if isinstance(workload, StatefulSet):
             self._settle_ordinals(
@@ -147,6 +146,17 @@ class _Scaling:
             self._settle_count(lowered)
         if report:
             self._request.pods.update((pod.name, None) for pod in self._pods() if pod.maker and not pod.bound)
+
+    def _take_up_template(self, before: PodSpec) -> None:
+        state, template = self._state, self._workload.template
+        # Format 1 did not read do-not-disrupt, and sending the same manifest again must replace no pod.
+        is_same = replace(before, do_not_disrupt=template.do_not_disrupt) == template
+        for pod in self._pods():
+            if not is_same:
+                self._remove(pod, f"the template of {self._maker} changed")
+            elif pod.name not in self._sent:
+                spec = state.add_spec(replace(state.specs[pod.spec], do_not_disrupt=template.do_not_disrupt))
+                state.put("pod.updated", replace(pod, spec=spec), self._request_id)
 
     def _settle_count(self, lowered: bool) -> None:
         # A Job's pod that succeeds is not made again, and the Job's own status accounts for those it ran.
@@ -235,8 +245,6 @@ class _Scaling:
         }
         if isinstance(self._workload, Deployment):
             key = "Deployment", self._workload.name
-            classes.update(
-                each for each in index.by_stem.of(key[1]) if _keeper(each.spec, self._state) == key
-            )
+            classes.update(each for each in index.by_stem.of(key[1]) if keeper(each.spec, self._state) == key)
         names = index.made.of(self._maker) | {name for each in classes for name in each.pods}
         return sorted((self._state.all(Pod)[name] for name in names), key=lambda pod: pod.arrival)

@@ -1,1 +1,1 @@
-"""Which running pods should give way or move."""
+"""Which running pods should move, and how they get there."""

@@ -50,7 +50,7 @@ class RequestState:
 class Cycle:
     state: ClusterState
     now: datetime
-    profile_named: Callable[[str], Profile]
+    profile_of: Callable[[ClusterState], Profile]
     observer: Observer | None = None
     timers_fire: bool = True
     applied: range = range(0)  # the entries of the journal that the batch's requests made
@@ -63,7 +63,7 @@ class Cycle:
     @property
     def profile(self) -> Profile:
         """The cluster's, as its settings stand now."""
-        return self.profile_named(self.state.settings.profile)
+        return self.profile_of(self.state)
 
     def due(self, timers: Timers) -> Iterator[str]:
         """The names whose time has come. The caller ends each timer before it asks for the next."""

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from models.labels import NODE_POOL
 from models.records import Node
 from models.specs import MAX_AMOUNT, Resources
 from scheduler.packing.market import Market
 from scheduler.packing.wording import amount_text
 from scheduler.state import ClusterState
+from scheduler.state.index import pool_name
 from scheduler.state.table import Ints, Mask
 
 # Prices are kept to nine places, so sums are exact in these units.
@@ -18,11 +18,6 @@ _PER_DOLLAR = 10**9
 
 def _charge(capacity: Resources, resource: str) -> int:
     return 1 if resource == "nodes" else capacity.get(resource, 0)
-
-
-def _pool_of(node: Node) -> str | None:
-    """A node that we bought stays its pool's, even if it is reported without the label."""
-    return node.purchase.node_pool if node.purchase else node.labels.get(NODE_POOL)
 
 
 class PurchaseLimits:
@@ -35,7 +30,9 @@ class PurchaseLimits:
         self.charges: list[Ints] = []  # for each limit, what each offer uses of it
         for pool in market.pools:
             own = (
-                [n.allocatable | n.capacity for n in nodes if _pool_of(n) == pool.name] if pool.limits else []
+                [n.allocatable | n.capacity for n in nodes if pool_name(n) == pool.name]
+                if pool.limits
+                else []
             )
             for resource, limit in sorted(pool.limits.items()):
                 charges = [_charge(each.capacity, resource) * (each.pool is pool) for each in market.offers]

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from functools import cached_property
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from msgspec.structs import replace
@@ -17,10 +17,10 @@ from scheduler.placement.filters.taints import tolerated
 from scheduler.state import ClusterState
 from scheduler.state.classes import PodClass
 from scheduler.state.load import add_pods
+from scheduler.state.node_pools import fingerprints, node_pools
 from scheduler.state.table import Mask, NodeTable
 
 _PRICED_BY = (InstanceType, DaemonSet, SetAside)
-_IMPLIED_POOL = NodePool("default")
 # What the DaemonSet controller adds to its pods, besides what every pod gets.
 _DAEMON_TOLERATIONS = tuple(
     Toleration(f"node.kubernetes.io/{condition}", effect="NoSchedule", exists=True)
@@ -72,8 +72,7 @@ class Market:
 
     def __init__(self, state: ClusterState, asked: Asked) -> None:
         # By weight and then name, both falling, as Karpenter tries them.
-        self.pools = sorted(state.all(NodePool).values(), key=lambda pool: (pool.weight, pool.name))[::-1]
-        self.pools = self.pools or [_IMPLIED_POOL]
+        self.pools = sorted(node_pools(state).values(), key=lambda pool: (pool.weight, pool.name))[::-1]
         self.asked = asked
         self._cut_short = cut_short(self.pools, state.all(InstanceType).values(), asked)
         aside = {(each.instance_type, each.zone, each.capacity_type) for each in state.all(SetAside).values()}
@@ -100,6 +99,7 @@ class Market:
             (pool, key, least) for pool in self.pools for key, least in sorted(pool.min_values.items())
         ]
         self._terms = [state.settings.node_fee, self.pools, *(dict(state.all(kind)) for kind in _PRICED_BY)]
+        self._fingerprints: dict[str, Any] = {pool.name: fingerprints(pool) for pool in self.pools}
         self._rows = {(offer.type.name, offer.setting): row for row, offer in enumerate(self.offers)}
 
     @staticmethod
@@ -153,7 +153,9 @@ class Market:
             offer.pool.name, offer.type.name, offer.zone, offer.capacity_type, pods, options, offer.chosen
         )
 
-    def launch(self, row: int, name: str, packing: str, revision: int, deadline: datetime | None) -> Node:
+    def launch(
+        self, row: int, name: str, packing: str, revision: int, now: datetime, deadline: datetime | None
+    ) -> Node:
         """The planned node that buying this row gives."""
         offer, charge = self.offers[row], self.table.nodes[row].purchase
         assert charge is not None
@@ -166,5 +168,7 @@ class Market:
             revision=revision,
             labels=offer.chosen,
             deadline=deadline,
+            time=now,
+            **self._fingerprints[offer.pool.name],
         )
         return replace(_empty_node(offer, name), purchase=purchase)

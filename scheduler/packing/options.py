@@ -7,6 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from models.batches import ProposedNode
+from models.disruption import Eviction
 from models.labels import CAPACITY_TYPE, ZONE
 from models.records import Node, Packing, Pod
 from scheduler.framework.profile import Profile
@@ -41,12 +42,22 @@ def mix_of(pods: Iterable[str], state: ClusterState) -> Counter[PodClass]:
     return Counter(classes[records[name].spec] for name in pods)
 
 
+def _promised(node: str, state: ClusterState) -> Counter[PodClass]:
+    """Its pods, and those that a move holds room for."""
+    index = state.index
+    held = {each: each.nodes[node] for each in index.holds if node in each.nodes}
+    return mix_of(index.loads[node].pods, state) + Counter(held)
+
+
 def narrow_options(state: ClusterState, entries: list[Entry], profile: Profile) -> None:
     """Drop the options that are too small for a planned node, now that more pods have landed on it."""
     if not state.index.packed:
         return
     nodes = state.all(Node)
     landed = {event.record.node for event, _ in entries if type(event.record) is Pod and event.record.node}
+    landed.update(
+        filter(None, (event.record.held_node for event, _ in entries if type(event.record) is Eviction))
+    )
     planned = [
         nodes[name]
         for name in sorted(landed & state.index.loads.keys() & nodes.keys())
@@ -60,11 +71,7 @@ def narrow_options(state: ClusterState, entries: list[Entry], profile: Profile) 
             continue
         fitting = fitting or Fitting(state, profile)
         row = offer_row(fitting.market, node, packing.instance_type)
-        rows = (
-            []
-            if row is None
-            else substitutes(fitting, row, mix_of(state.index.loads[node.name].pods, state)).tolist()
-        )
+        rows = [] if row is None else substitutes(fitting, row, _promised(node.name, state)).tolist()
         _keep(state, packing, {fitting.market.offers[each].type.name for each in rows})
 
 

@@ -77,7 +77,7 @@ def _solve(state: ClusterState, profile: Profile, *, prove: bool) -> tuple[Propo
             bins, bound = pack_cheapest(problem, limits, settings.pack_effort)
         else:
             bins, bound = split_for_variety(problem, pack_classic(problem, copy(limits))), None
-        layout = _lay_out(problem, [each for each in bins if limits.spend(each.offer)], limits, refusals)
+        layout = lay_out(problem, [each for each in bins if limits.spend(each.offer)], limits, refusals)
         left_out += (latest := [unit for unit in units if unit.pods[0].name in refusals])
         # The domains of the others were chosen as if the pods that a limit left out would be there.
         if all(unit.domain is None for unit in latest):
@@ -156,7 +156,7 @@ def _units(pods: list[Pod], fitting: Fitting, refusals: dict[str, str]) -> list[
     return [unit for unit in units if unit not in homeless]
 
 
-def _lay_out(problem: Problem, bins: list[Bin], spent: PurchaseLimits, refusals: dict[str, str]) -> Layout:
+def lay_out(problem: Problem, bins: list[Bin], spent: PurchaseLimits, refusals: dict[str, str]) -> Layout:
     """Assign each demand's units to the bins, oldest first. Only a limit can leave any over."""
     queues = [iter(demand.units) for demand in problem.demands]
     layout = [

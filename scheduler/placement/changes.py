@@ -2,21 +2,23 @@
 
 from collections.abc import Iterable
 
+from models.disruption import Eviction
 from models.labels import NODE_POOL
-from models.records import Bridge, Node, NodePool, PersistentVolume, Pod, Record, SetAside
+from models.records import Bridge, Node, PersistentVolume, Pod, Record, SetAside
 from scheduler.framework.refusal import ANY_NODE, Change, Hint, hints, pod_topics, term_topics
 from scheduler.placement.backlog import LIMIT_EASED
 from scheduler.state import ClusterState
 from scheduler.state.classes import PodClass
-from scheduler.state.index import MARKET_KINDS
+from scheduler.state.index import MARKET_KINDS, pool_name
 from scheduler.state.journal import Entry
 from scheduler.state.load import NO_LOAD
+from scheduler.state.node_pools import node_pools
 
 
 def filtered(node: Node) -> object:
     """What the filters read of a node."""
     daemons = node.purchase and (node.purchase.daemon_requests, node.purchase.daemon_ports)
-    return node.labels, node.allocatable, node.taints, node.unschedulable, daemons
+    return node.labels, node.allocatable, node.taints, node.unschedulable, node.is_closed, daemons
 
 
 def _counted(node: Node | None) -> object:
@@ -57,6 +59,11 @@ class Changes:
                     self._landed.add(classes[now[1]])
                 if type(after) is Pod and after.node is None and after.waiting is None:
                     self.moved.add(classes[after.spec])
+            elif event.kind == "Eviction":
+                held = after.held_node if type(after) is Eviction else None
+                if type(before) is Eviction and before.held_node and before.held_node != held:
+                    self.freed_nodes.add(before.held_node)
+                    self._left.add(state.index.hold_class(before))
             elif event.kind == "Node":
                 self._note_node(event.name, *(n if type(n) is Node else None for n in (before, after)))
             elif record := after or before:
@@ -101,7 +108,7 @@ class Changes:
 
     def _is_under_a_limit(self, node: Node) -> bool:
         state, purchase = self._state, node.purchase
-        pool = state.all(NodePool).get(purchase.node_pool if purchase else node.labels.get(NODE_POOL, ""))
+        pool = node_pools(state).get(pool_name(node) or "")
         return bool((pool and pool.limits) or (purchase and state.settings.max_hourly_cost is not None))
 
     def _note_object(self, record: Record, *, is_new: bool) -> None:

@@ -1,6 +1,6 @@
 """The built-in profiles."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import Check, Filter, Veto
@@ -15,7 +15,16 @@ from scheduler.placement.filters.spread import PodTopologySpread
 from scheduler.placement.filters.taints import TaintToleration
 from scheduler.placement.filters.unschedulable import NodeUnschedulable
 from scheduler.placement.filters.volumes import VolumeBinding, VolumeRestrictions, VolumeZone
-from scheduler.placement.scores import binpack, images, node_affinity, pod_affinity, resources, spread, taints
+from scheduler.placement.scores import (
+    binpack,
+    emptying,
+    images,
+    node_affinity,
+    pod_affinity,
+    resources,
+    spread,
+    taints,
+)
 from scheduler.placement.scores.classic import nodes as classic_nodes
 from scheduler.placement.scores.classic.resources import BalancedResourceAllocation, LeastRequested
 from scheduler.placement.scores.classic.spreading import SelectorSpread
@@ -76,6 +85,33 @@ BINPACK = Profile(
 )
 
 BUILT_IN = {"default": DEFAULT, "binpack": BINPACK, "classic": CLASSIC}
+
+_SCORERS_OF_ROOM = (
+    resources.NodeResourcesFit,
+    resources.NodeResourcesBalancedAllocation,
+    images.ImageLocality,
+    LeastRequested,
+    BalancedResourceAllocation,
+    binpack.BinPack,
+)
+
+
+def consolidating(profile: Profile) -> Profile:
+    """EasyToEmpty stands in for the scorers of room, and only breaks the ties of what pods ask for."""
+    # As under binpack, the spread that no one asked for would scatter each workload over every node.
+    kept = (
+        (replace(scorer, defaults=()) if scorer == spread.PodTopologySpread() else scorer, weight)
+        for scorer, weight in profile.scorers
+        if not isinstance(scorer, _SCORERS_OF_ROOM)
+    )
+    return replace(
+        profile,
+        scorers=(
+            *((scorer, weight * emptying.RANGE) for scorer, weight in kept),
+            (emptying.EasyToEmpty(), 1),
+        ),
+        by_scheduler_name={name: consolidating(each) for name, each in profile.by_scheduler_name.items()},
+    )
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ def _stated(context: PlacementContext, *fields: str) -> bool:
 # Each must be true whenever the rule could give a check or a score. A rule that is not here is always asked.
 _MAY_HAVE_A_SAY: dict[type, Callable[[PlacementContext], object]] = {
     PinnedNodes: lambda context: _stated(context, "node_terms"),
-    NodeUnschedulable: lambda context: context.nodes.cordoned,
+    NodeUnschedulable: lambda context: context.nodes.cordoned or context.nodes.closed,
     TaintToleration: lambda context: context.nodes.tainted,
     # An empty list of terms is a rule too: it matches no node.
     NodeAffinity: lambda context: any(

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from models.batches import Changes, Reference
+from models.disruption import EvictionFailure, Interruption
 from models.labels import MADE
 from models.records import (
     BatchSandbox,
@@ -27,9 +28,21 @@ from scheduler.controllers.nodes.revalidation import Intrusions, same_rules, unb
 from scheduler.controllers.placer import is_ours
 from scheduler.controllers.sandboxes import apply as sandboxes
 from scheduler.controllers.workloads import expand_workloads
+from scheduler.disruption.reports import fail_eviction, interrupt
 from scheduler.framework.cycle import Cycle, Forbidden, RequestState
 from scheduler.state import ClusterState
 from scheduler.state.bridging import as_bridged, is_bridged
+
+_APPLIED_APART = (
+    BatchSandbox,
+    Node,
+    Launch,
+    LaunchFailure,
+    BindFailure,
+    Bridge,
+    Interruption,
+    EvictionFailure,
+)
 
 
 def apply_request(cycle: Cycle, request: RequestState, changes: Changes, config: Config) -> None:
@@ -54,7 +67,7 @@ def apply_request(cycle: Cycle, request: RequestState, changes: Changes, config:
         state.put("cluster.applied", as_bridged(state, state.settings), request.id)
     # Pools come before their pods, and pods before the sandboxes that may name them.
     for record in others:
-        if not isinstance(record, BatchSandbox | Node | Launch | LaunchFailure | BindFailure | Bridge):
+        if not isinstance(record, _APPLIED_APART):
             _apply(cycle, request, record, config)
     arrivals = Arrivals(cycle, request)
     if any(event.kind == DaemonSet.__name__ for event, _ in state.journal[start:]):
@@ -80,6 +93,10 @@ def apply_request(cycle: Cycle, request: RequestState, changes: Changes, config:
             sandboxes.apply_sandbox(cycle, request, record)
         elif isinstance(record, BindFailure):
             fail_bind(cycle, request, record)
+        elif isinstance(record, Interruption):
+            interrupt(cycle, request, record)
+        elif isinstance(record, EvictionFailure):
+            fail_eviction(cycle, request, record)
     expand_workloads(cycle, request, state.journal[start:], changes.apply)
     profile = cycle.profile
     arrivals.recheck(profile)
@@ -178,6 +195,8 @@ def _carry_over(state: ClusterState, before: Pod, pod: Pod, arrival: int, reques
         request=before.request,
         waiting=before.waiting,
         decision=before.decision,
+        evicting=before.evicting,
+        started=pod.started or before.started,
     )
 
 

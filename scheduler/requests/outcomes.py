@@ -61,6 +61,7 @@ def result(state: ClusterState, request: RequestState, profile: Profile) -> Resu
         "unschedulable": unschedulable + poolless,
         "cost": _cost(state, bought),
         "warnings": list(dict.fromkeys((*request.warnings, *caveats(state, request, profile)))),
+        "evictions": [],
     }
 
 

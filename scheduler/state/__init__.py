@@ -97,13 +97,17 @@ class ClusterState:
         self.journal.append(Entry(Event(event, record.kind, record.name, None, request, detail), before))
 
     def assign(
-        self, event: str, placings: Iterable[tuple[Pod, str, Decision | None]], request: str | None = None
+        self,
+        event: str,
+        placings: Iterable[tuple[Pod, str, Decision | None]],
+        request: str | None = None,
+        detail: dict[str, Any] | None = None,
     ) -> None:
         """Give each pod, as it is stored, this node. An event with no request given names the pod's own."""
         pods, journal, changes = self._records["Pod"], self.journal, []
         for pod, node, decision in placings:
             pods[pod.name] = placed = replace(pod, node=node, decision=decision, waiting=None)
-            journal.append(Entry(Event(event, "Pod", pod.name, placed, request or pod.request), pod))
+            journal.append(Entry(Event(event, "Pod", pod.name, placed, request or pod.request, detail), pod))
             changes.append((pod, placed))
             if pod.pool or pod.maker:
                 self.sandbox_index.update(pod, placed)
@@ -118,7 +122,7 @@ class ClusterState:
     ) -> None:
         """Store these pods with no node."""
         for pod in pods:
-            self.put(event, replace(pod, node=None, decision=None, ready=False), request, detail)
+            self.put(event, replace(pod, node=None, decision=None, ready=False, evicting=""), request, detail)
 
     def add_spec(self, spec: PodSpec) -> str:
         """Hold a spec that was made from a template, and give its digest."""

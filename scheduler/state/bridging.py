@@ -10,6 +10,12 @@ def is_bridged(state: ClusterState) -> bool:
     return bool(state.all(Bridge))
 
 
+def consolidation(state: ClusterState) -> str:
+    """The setting in force. Nothing is carried out for a bridge that only observes."""
+    asked, bridge = state.settings.consolidation, state.all(Bridge).get(SETTINGS_NAME)
+    return "Advise" if asked == "Act" and bridge and bridge.observe else asked
+
+
 def as_bridged(state: ClusterState, settings: Cluster) -> Cluster:
     if (bridge := state.all(Bridge).get(SETTINGS_NAME)) is None:
         return settings

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from models.specs import Groups, Labels, PodSpec, PodTerm, Requirement, Selector, Toleration
 
 NO_GROUPS = Groups()
@@ -59,6 +61,13 @@ class PodClass:
             for added in _ADDED_AT_CREATION
             if not any(each.key in ("", added.key) and each.effect in ("", added.effect) for each in own)
         )
+
+
+def held_spec(spec: PodSpec) -> PodSpec:
+    """Held room takes resources and repels, as a terminating pod does. No spread counts it beside its pod."""
+    return replace(
+        spec, terminating=True, controller="", claims=(), spreads=(), affinity=(), preferred_pod_terms=()
+    )
 
 
 def with_own_labels(

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from sortedcontainers import SortedList
 
+from models.disruption import Eviction, Move, NodePoolPolicy, PodDisruptionBudget
+from models.labels import NODE_POOL
 from models.records import (
     Cluster,
     DaemonSet,
@@ -21,14 +23,15 @@ from models.records import (
     SetAside,
     Waiting,
 )
-from models.specs import PodSpec
-from scheduler.state.classes import PodClass, Term
+from models.specs import PodSpec, digest
+from scheduler.state.classes import PodClass, Term, held_spec
 from scheduler.state.load import Load
+from scheduler.state.move_index import MoveIndex, file_timer
+from scheduler.state.move_index import Timers as Timers
 from scheduler.state.multimap import MultiMap, SelectorIndex
-from scheduler.state.table import Move, NodeTable
+from scheduler.state.table import Landing, NodeTable
 
-MARKET_KINDS = (InstanceType, NodePool, DaemonSet, Cluster, SetAside)
-Timers = SortedList[tuple[datetime, str]]
+MARKET_KINDS = (InstanceType, NodePool, NodePoolPolicy, DaemonSet, Cluster, SetAside)
 # Past this many changed nodes, building the table again is quicker than patching it.
 _MOST_PATCHED_NODES = 32
 
@@ -50,9 +53,9 @@ def _same_filing(one: Pod, other: Pod) -> bool:
     )
 
 
-def _file_timer(timers: Timers, time: datetime | None, name: str, present: bool) -> None:
-    if time is not None:
-        (timers.add if present else timers.remove)((time, name))
+def pool_name(node: Node) -> str | None:
+    """A node that we bought stays its pool's, even if it is reported without the label."""
+    return node.purchase.node_pool if node.purchase else node.labels.get(NODE_POOL)
 
 
 class Wait(NamedTuple):
@@ -116,6 +119,11 @@ class ClusterIndex:
         self.set_asides: Timers = SortedList()
         self.backoffs: Timers = SortedList()
         self.backed_off: MultiMap[str, str] = MultiMap()  # those pods, by the node that they failed on
+        self.in_pool: MultiMap[str, str] = MultiMap()  # nodes by NodePool
+        self.planned: set[str] = set()
+        self.pod_budgets: SelectorIndex[str] = SelectorIndex()
+        self.moves = MoveIndex()
+        self.holds: set[PodClass] = set()  # the classes that stand for held room, and have no pods
         self.market_cache: dict[str, Any] = {}  # emptied when what can be bought changes
         self._table: NodeTable | None = None
         self._changed_nodes: set[str] = set()  # since the table was last asked for
@@ -146,9 +154,16 @@ class ClusterIndex:
             elif type(record) is Node:
                 self._file_node(record, present)
             elif type(record) is IdleNode:
-                _file_timer(self.releases, record.until, record.name, present)
+                file_timer(self.releases, record.until, record.name, present)
             elif type(record) is ReplicaSet:
                 self.replica_sets.file((record.template.namespace, record.controller), record.name, present)
+            elif type(record) is Move:
+                self.moves.file_move(record, present)
+            elif type(record) is Eviction:
+                self.moves.file_eviction(record, present)
+                self._file_hold(record, present)
+            elif type(record) is PodDisruptionBudget:
+                self.pod_budgets.file(record.selector, record.name, present)
             elif type(record) is Service:
                 self.services.file(record.selector, record.name, present)
             elif type(record) is PersistentVolumeClaim:
@@ -156,11 +171,11 @@ class ClusterIndex:
             elif isinstance(record, MARKET_KINDS):
                 self.market_cache.clear()
                 if type(record) is SetAside:
-                    _file_timer(self.set_asides, record.until, record.name, present)
+                    file_timer(self.set_asides, record.until, record.name, present)
 
     def update_places(self, changes: Iterable[tuple[Pod, Pod]]) -> None:
         """For pods, each before and after, of which only the node or the reason to wait has changed."""
-        moves: list[Move] = []
+        moves: list[Landing] = []
         for before, after in changes:
             if before.node is None and after.node is not None and not (before.waiting or before.phase):
                 # The common case, with no call that it does not need.
@@ -181,10 +196,11 @@ class ClusterIndex:
             self._file_class(pod_class, False)
             del self.classes[pod_class.digest]
             self._specs.pop(pod_class.digest, None)
+            self.holds.discard(pod_class)
         self.hollow.clear()
-        if len(self._specs) > len(self.classes):
-            for digest in self._specs.keys() - self.classes.keys():
-                del self._specs[digest]
+        if len(self._specs) > len(self.classes) - len(self.holds):
+            for key in self._specs.keys() - self.classes.keys():
+                del self._specs[key]
         if self._table:
             self._table.moves.clear()
         if not self.waits or len(self.changed_waits) > 2 * len(self.waits):
@@ -195,11 +211,32 @@ class ClusterIndex:
             self._changed_nodes.add(node.name)
             if len(self._changed_nodes) > _MOST_PATCHED_NODES:
                 self._table = None
+        if pool := pool_name(node):
+            self.in_pool.file(pool, node.name, present)
+        if node.planned:
+            _file(self.planned, node.name, present)
         if node.purchase:
             self.packed.file(node.purchase.packing, node.name, present)
-            _file_timer(self.launches, node.purchase.deadline, node.name, present)
+            file_timer(self.launches, node.purchase.deadline, node.name, present)
             if node.planned and node.purchase.arrived and not node.purchase.deadline:
                 _file(self.starting_with_no_deadline, node.name, present)
+
+    def hold_class(self, eviction: Eviction) -> PodClass:
+        spec = held_spec(eviction.spec)
+        if (pod_class := self.classes.get(key := f"held {digest(spec)}")) is None:
+            pod_class = self.classes[key] = PodClass(key, spec)
+            self._file_class(pod_class, True)
+            self.holds.add(pod_class)
+            self.hollow.add(pod_class)
+        return pod_class
+
+    def _file_hold(self, eviction: Eviction, present: bool) -> None:
+        if (node := eviction.held_node) is not None:
+            pod_class, count = self.hold_class(eviction), 1 if present else -1
+            self._move(eviction.name, pod_class, node, count)
+            _file(self.hollow, pod_class, not pod_class.nodes)
+            if self._table:
+                self._table.moved([(node, pod_class, count)])
 
     def _file_pod(self, pod: Pod, present: bool) -> None:
         pod_class = self.classes.get(pod.spec)
@@ -216,14 +253,14 @@ class ClusterIndex:
         if pod.maker:
             self.made.file(pod.maker, pod.name, present)
         if pod.backoff and pod.backoff.until:
-            _file_timer(self.backoffs, pod.backoff.until, pod.name, present)
+            file_timer(self.backoffs, pod.backoff.until, pod.name, present)
             self.backed_off.file(pod.backoff.node, pod.name, present)
-        moves: list[Move] = []
+        moves: list[Landing] = []
         self._file_place(pod, pod_class, present, moves)
         if moves and self._table:
             self._table.moved(moves)
 
-    def _file_place(self, pod: Pod, pod_class: PodClass, present: bool, moves: list[Move]) -> None:
+    def _file_place(self, pod: Pod, pod_class: PodClass, present: bool, moves: list[Landing]) -> None:
         if pod.phase:
             return
         if pod.node is not None:
@@ -246,8 +283,11 @@ class ClusterIndex:
         if load is None:
             load = self.loads[node] = Load()
         load.add(pod_class.spec, count)
-        (load.pods.add if count > 0 else load.pods.discard)(name)
-        if not load.pods:
+        if self.holds and pod_class in self.holds:
+            load.holds += count
+        else:
+            (load.pods.add if count > 0 else load.pods.discard)(name)
+        if not load.pods and not load.holds:
             del self.loads[node]
         if here := pod_class.nodes.get(node, 0) + count:
             pod_class.nodes[node] = here

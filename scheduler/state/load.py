@@ -5,10 +5,11 @@ from models.specs import PodSpec, Resources
 
 
 class Load:
-    __slots__ = ("assumed", "daemons", "pods", "requested")
+    __slots__ = ("assumed", "daemons", "holds", "pods", "requested")
 
     def __init__(self) -> None:
         self.pods: set[str] = set()
+        self.holds = 0  # pods for which a move holds room here; `requested` counts them too
         self.requested: Resources = {"pods": 0}
         self.daemons: Resources = {}  # the part of `requested` that DaemonSet pods take
         self.assumed: Resources = {}  # what scoring adds for containers that state no request

@@ -20,7 +20,7 @@ Floats = NDArray[np.float64]
 # Some rows of a table, or just one. Indexing a column with them gives an array or a single number.
 Rows = slice | int
 Numbers = Any
-Move = tuple[str, PodClass, int]  # a node, and a class of which a pod lands there (+1) or leaves (-1)
+Landing = tuple[str, PodClass, int]  # a node, and a class of which a pod lands there (+1) or leaves (-1)
 T = TypeVar("T")
 
 ALL = slice(None)
@@ -130,6 +130,7 @@ class NodeTable:
         self.everywhere: Mask = np.ones(self.size, bool)
         # The few nodes that have these, by name.
         self.cordoned = {node.name: node for node in nodes if node.unschedulable}
+        self.closed = {node.name: node for node in nodes if node.purchase and node.is_closed}
         self.tainted = {node.name: node for node in nodes if node.taints}
         self.with_images = {node.name: node for node in nodes if node.images}
         self._loads = loads
@@ -153,6 +154,7 @@ class NodeTable:
             self.everywhere = np.ones(self.size, bool)
         for members, field in (
             (self.cordoned, "unschedulable"),
+            (self.closed, "is_closed"),
             (self.tainted, "taints"),
             (self.with_images, "images"),
         ):
@@ -179,7 +181,7 @@ class NodeTable:
             for column in self._columns.values():
                 column.least_free = column.find_least_free()
 
-    def moved(self, moves: Sequence[Move]) -> None:
+    def moved(self, moves: Sequence[Landing]) -> None:
         touched = {}
         for name, pod, count in moves:
             if (row := self.rows.get(name)) is not None:

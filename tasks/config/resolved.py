@@ -4,18 +4,21 @@ from typing import Literal
 
 from models.explanations import ResolvedProfile
 from scheduler.config import Config
+from scheduler.state import ClusterState
 
 
-def resolved_profiles(config: Config, of_cluster: str) -> list[ResolvedProfile]:
-    """`of_cluster` is as the batch left it: a change of settings comes before all placing and buying."""
+def resolved_profiles(config: Config, state: ClusterState) -> list[ResolvedProfile]:
+    """The state is as the batch left it: a change of settings comes before all placing and buying."""
     return [
-        _resolved(config, of_cluster, "Cluster"),
-        *(_resolved(config, name, "schedulerName") for name in sorted(config.scheduler_names)),
+        _resolved(config, state, state.settings.profile, "Cluster"),
+        *(_resolved(config, state, name, "schedulerName") for name in sorted(config.scheduler_names)),
     ]
 
 
-def _resolved(config: Config, name: str, chosen_by: Literal["Cluster", "schedulerName"]) -> ResolvedProfile:
-    profile = config.profile(name)
+def _resolved(
+    config: Config, state: ClusterState, name: str, chosen_by: Literal["Cluster", "schedulerName"]
+) -> ResolvedProfile:
+    profile = config.profile_of(state, name)
     return ResolvedProfile(
         name=name,
         chosen_by=chosen_by,

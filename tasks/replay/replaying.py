@@ -287,7 +287,7 @@ class _Replay:
             ),
         ]
         if recorded.profiles:
-            resolved = resolved_profiles(config, state.settings.profile)
+            resolved = resolved_profiles(config, state)
             found += compare("profiles", "", read_profiles(connection, cluster_id, plan.revision), resolved)
         if not found:
             # The index follows from the events, so it is worth a look only where those agree.

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from models.disruption import Eviction, Move
 from models.labels import BOUGHT, CAPACITY_TYPE, HOSTNAME, INSTANCE_TYPE, PLANNED_NODE, ZONE
 from models.records import InstanceType, Launch, LaunchFailure, Node, NodePool, Packing, Pod, Purchase
 from models.specs import Taint
@@ -144,8 +145,18 @@ class Arrivals:
         if node.name != planned.name and (load := state.index.loads.get(planned.name)):
             pods = [state.all(Pod)[name] for name in sorted(load.pods)]
             state.assign("pod.moved", [(pod, node.name, pod.decision) for pod in pods], request)
+        if node.name != planned.name:
+            self._rename_in_moves(planned.name, node.name)
         end_if_empty(state, planned, request)
         self._doubted[node.name] = self._doubted.pop(planned.name, planned)
+
+    def _rename_in_moves(self, planned: str, name: str) -> None:
+        state, moves = self._state, self._state.index.moves
+        for eviction in map(state.all(Eviction).__getitem__, sorted(moves.targets.of(planned))):
+            state.put("eviction.retargeted", replace(eviction, target=name), self._request.id)
+        for move in map(state.all(Move).__getitem__, sorted(moves.by_phase.of("Moving"))):
+            new = tuple(replace(each, name=name) if each.name == planned else each for each in move.new)
+            state.put("move.updated", replace(move, new=new), self._request.id)
 
     def _real_purchase(self, purchase: Purchase, node: Node, planned: Node) -> Purchase:
         """With the type, price and DaemonSets of the node that came."""

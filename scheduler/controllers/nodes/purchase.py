@@ -1,14 +1,14 @@
 """Checks a proposal against the cluster as it is now, and buys what still holds."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from models.batches import Proposal
+from models.batches import Proposal, ProposedNode
 from models.records import Node, Packing, Pod, Waiting
 from scheduler.controllers.sandboxes.causes import origins
 from scheduler.framework.context import PlacementContext
@@ -74,6 +74,19 @@ def buy(cycle: Cycle, proposal: Proposal) -> None:
         cycle.wants_retry |= waiting.retry
     unanswered = asked & state.index.awaiting_packer
     _answer_the_rest(cycle, proposal, unanswered, is_stuck=is_unchanged and not orders, repriced=repriced)
+
+
+def plan_group(cycle: Cycle, nodes: Sequence[ProposedNode], proposal: Proposal) -> list[Node] | None:
+    """Plan these nodes, at today's prices and with no pod on them yet. None unless all can be had."""
+    if not nodes:
+        return []
+    fitting = Fitting(cycle.state, cycle.profile)
+    group = [_Order(fitting.market.find(node), list(node.pods), node.options or None) for node in nodes]
+    if not (kept := _affordable(fitting, [group], proposal.market != fitting.market.digest)):
+        return None
+    planned = _plan_nodes(cycle, fitting, kept[0], proposal, None)
+    narrow_to_limits(cycle.state, fitting.market)
+    return planned
 
 
 def _without(group: _Group, failed: set[str]) -> _Group:
@@ -161,7 +174,11 @@ def _plan_nodes(
                 Packing(name, *what, cycle.revision, proposal.packer, cost, pod_count, bound, prices),
             )
         name = cycle.fresh_name("Node", offer.pool.name[:_LONGEST_PREFIX].rstrip(".-"))
-        nodes.append(_plan(cycle, market.launch(row, name, packings[key], cycle.revision, deadline), tenants))
+        nodes.append(
+            _plan(
+                cycle, market.launch(row, name, packings[key], cycle.revision, cycle.now, deadline), tenants
+            )
+        )
     return nodes
 
 

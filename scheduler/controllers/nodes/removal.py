@@ -1,19 +1,43 @@
 """Taking nodes and pods off each other."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
+from models.disruption import NodeActivity
 from models.labels import CAPACITY_TYPE, ZONE
 from models.records import IdleNode, Node, Packing, Pod, SetAside
 from scheduler.controllers.sandboxes.holdings import delete_pods
 from scheduler.framework.cycle import Cycle
 from scheduler.state import ClusterState
 from scheduler.state.bridging import is_bridged
+from scheduler.state.load import NO_LOAD
 
 SET_ASIDE_FOR = timedelta(minutes=3)
 
 
 def displace(state: ClusterState, pod: Pod, cause: str, request: str | None) -> None:
     state.unassign("pod.displaced", [pod], request, {"cause": cause})
+
+
+def goes_with_its_node(pod: Pod, state: ClusterState) -> bool:
+    """A daemon's pod that is not tied to its node would have another bought for it, without end."""
+    spec = state.specs[pod.spec]
+    return spec.controller.startswith(("DaemonSet/", "Node/")) and (
+        pod.bound or any(term.fields for term in spec.node_terms or ())
+    )
+
+
+def is_in_use(state: ClusterState, node: str) -> bool:
+    load, pods = state.index.loads.get(node, NO_LOAD), state.all(Pod)
+    # A pod that failed to bind will be back, and would have another node bought at each try.
+    if load.holds or node in state.index.backed_off:
+        return True
+    return not all(goes_with_its_node(pods[name], state) for name in load.pods)
+
+
+def kept_until(node: Node) -> datetime | None:
+    """When a do-not-disrupt that is a duration runs out."""
+    bought = node.purchase and node.purchase.time
+    return bought + node.keep_for if bought and node.keep_for else None
 
 
 def remove_node(
@@ -45,6 +69,8 @@ def forget_node(
     state.remove(event, node, request, detail)
     if idle := state.all(IdleNode).get(node.name):
         state.remove("node.idle_ended", idle, request)
+    if activity := state.all(NodeActivity).get(node.name):
+        state.remove("node.activity_ended", activity, request)
 
 
 def end_if_empty(state: ClusterState, node: Node, request: str | None) -> None:

@@ -9,7 +9,9 @@ from models.records import Node, Pod
 from models.specs import PodSpec
 from scheduler.controllers.nodes.removal import displace
 from scheduler.framework.context import PlacementContext
-from scheduler.framework.cycle import RequestState
+from scheduler.framework.cycle import Cycle, RequestState
+from scheduler.framework.extenders.rounds import ExtenderRound
+from scheduler.framework.filter_runner import FilterRunner
 from scheduler.framework.interface import Peers
 from scheduler.framework.priority import priority
 from scheduler.framework.profile import Profile
@@ -29,7 +31,9 @@ def same_rules(one: PodSpec, other: PodSpec) -> bool:
 
 
 def _rules(spec: PodSpec) -> PodSpec:
-    return replace(spec, labels={}, images=(), init_images=(), controller="", terminating=False)
+    return replace(
+        spec, labels={}, images=(), init_images=(), controller="", terminating=False, do_not_disrupt=None
+    )
 
 
 def unbound_pods(state: ClusterState, nodes: Iterable[str]) -> list[Pod]:
@@ -61,6 +65,44 @@ def _objection(pod: Pod, framework: Framework, doubt: Doubt) -> str | None:
         if (not check.peers or doubt(check.peers, state.all(Node)[pod.node])) and not check.allows(row):
             return check.reason
     return None
+
+
+def objection(cycle: Cycle, pod: Pod, node: str) -> str | None:
+    """Why the filters or an extender would refuse the pod this node, if it left the one that it has."""
+    state = cycle.state
+    with state.trial():
+        if pod.node is not None:
+            state.unassign("pod.lifted", [pod])
+        context, pod_class = PlacementContext(state), state.index.classes[pod.spec]
+        if (row := context.nodes.rows.get(node)) is None:
+            return f"node {node} is gone"
+        for check in FilterRunner(pod_class, context, cycle.profile.of(pod_class).filters).checks:
+            if not check.allows(row):
+                return check.reason
+        if not cycle.calls.extenders:
+            return None
+        asked = ExtenderRound(cycle.calls, pod_class, pod, context, context.nodes.named([node]))
+        return None if asked.feasible.any() else asked.error or asked.rejections[0][0]
+
+
+def best_node(cycle: Cycle, pod: Pod, among: Iterable[str]) -> str | None:
+    """The one of these nodes that placement would give the pod, if it left the one that it has."""
+    state = cycle.state
+    with state.trial():
+        state.unassign("pod.lifted", [pod])
+        framework, pod_class = (
+            Framework(PlacementContext(state), cycle.profile),
+            state.index.classes[pod.spec],
+        )
+        framework.context.batch, nodes = {pod_class: 1}, framework.context.nodes
+        feasible = framework.filters(pod_class).feasible_once()[0] & nodes.named(among)
+        if feasible.any() and cycle.calls.extenders:
+            feasible = ExtenderRound(cycle.calls, pod_class, pod, framework.context, feasible).feasible
+        return (
+            nodes.names[int(framework.ranking(pod_class).ranks(feasible).argmax())]
+            if feasible.any()
+            else None
+        )
 
 
 class Intrusions:

@@ -4,15 +4,15 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
+from models.disruption import Eviction, NodePoolPolicy
 from models.records import Cluster, IdleNode, Node, NodePool, Pod, SetAside
 from scheduler.controllers import Controller
-from scheduler.controllers.nodes.removal import remove_node, set_aside
+from scheduler.controllers.nodes.removal import is_in_use, kept_until, remove_node, set_aside
 from scheduler.framework.cycle import Cycle
-from scheduler.state import ClusterState
-from scheduler.state.index import earliest
+from scheduler.state.bridging import consolidation
+from scheduler.state.index import earliest, pool_name
 from scheduler.state.journal import Reader
-
-_STAY_WITH_THEIR_NODE = ("DaemonSet/", "Node/")
+from scheduler.state.node_pools import budgets_change_at, is_running, most_disrupted, node_pools
 
 
 class Launches(Controller):
@@ -43,13 +43,6 @@ class Launches(Controller):
         return earliest(index.set_asides, index.launches) if waits else earliest(index.set_asides)
 
 
-def _goes_with_its_node(pod: Pod, state: ClusterState) -> bool:
-    """A daemon's pod that is not tied to its node would have another bought for it, without end."""
-    spec = state.specs[pod.spec]
-    tied = pod.bound or any(term.fields for term in spec.node_terms or ())
-    return tied and spec.controller.startswith(_STAY_WITH_THEIR_NODE)
-
-
 class Releaser(Controller):
     """Releases the nodes that we bought once they have been empty for their NodePool's consolidateAfter."""
 
@@ -74,27 +67,44 @@ class Releaser(Controller):
                         touched.add(pod.node or (pod.backoff.node if pod.backoff else None))
             elif event.kind == "Node":
                 touched.add(event.name)
-            elif isinstance(event.record or before, NodePool | Cluster):
+            elif event.kind == "Eviction":
+                touched.update(each.target for each in (before, event.record) if type(each) is Eviction)
+            elif isinstance(event.record or before, NodePool | NodePoolPolicy | Cluster):
                 touched.update(state.all(IdleNode))
         nodes = state.all(Node)
         for name in sorted(name for name in touched if name and name in nodes):
             self._note(nodes[name])
         for name in self._cycle.due(state.index.releases):
-            remove_node(state, nodes[name], "node.released", None, "it stayed empty")
+            self._release(nodes[name])
+
+    def _pool(self, node: Node) -> NodePool:
+        return node_pools(self._state).get(pool_name(node) or "", NodePool(""))
+
+    def _is_awaited(self, node: Node) -> bool:
+        return not is_running(node, self._state) and not (node.purchase and node.purchase.arrived)
 
     def _note(self, node: Node) -> None:
-        state = self._state
+        state, now = self._state, self._cycle.now
         if node.purchase is None:
             return
-        idle, load = state.all(IdleNode).get(node.name), state.index.loads.get(node.name)
-        in_use = load and not all(_goes_with_its_node(state.all(Pod)[name], state) for name in load.pods)
-        # A pod that failed to bind will be back, and would have another node bought at each try.
-        if in_use or node.name in state.index.backed_off:
+        idle = state.all(IdleNode).get(node.name)
+        if node.purchase.retiring or is_in_use(state, node.name):
             if idle:
                 state.remove("node.idle_ended", idle)
             return
-        since = idle.since if idle else self._cycle.now
-        wait = state.all(NodePool).get(node.purchase.node_pool, NodePool("")).consolidate_after
-        state.put(
-            "node.idle", IdleNode(node.name, since, None if wait is None or node.keep else since + wait)
-        )
+        since, until = idle.since if idle else now, None
+        if self._is_awaited(node) or node.is_closed:
+            until = since
+        elif (wait := self._pool(node).consolidate_after) is not None:
+            until = max(since + wait, kept_until(node) or since)
+        state.put("node.idle", IdleNode(node.name, since, None if node.keep else until))
+
+    def _release(self, node: Node) -> None:
+        state, now, pool = self._state, self._cycle.now, self._pool(node)
+        if self._is_awaited(node):
+            remove_node(state, node, "node.released", None, "no pod needs it any more")
+        elif node.is_closed or consolidation(state) != "Act" or most_disrupted(state, pool, "Empty", now):
+            remove_node(state, node, "node.released", None, "it stayed empty")
+        else:
+            idle = state.all(IdleNode)[node.name]
+            state.put("node.idle", replace(idle, until=budgets_change_at(pool, "Empty", now)))

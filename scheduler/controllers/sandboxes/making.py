@@ -62,10 +62,17 @@ class PodMaker:
                         (request_state.id, request_state)
                         for request_state in self._requests(BatchSandbox, name)
                     )
-        model = replace(
-            self._model(pool, pool.template, request), pool=pool.name, pool_revision=pool.template.revision
+        self._make(
+            self._of_pool(pool, request), self.causes.of_growth(pool.name, count), requests.values(), detail
         )
-        self._make(model, self.causes.of_growth(pool.name, count), requests.values(), detail)
+
+    def successor(self, pool: Pool, move: str) -> str:
+        """One more pod, to stand in for a spare one that the move removes."""
+        return self._make(self._of_pool(pool, None), [None], (), {"pool": pool.name, "move": move})[0]
+
+    def _of_pool(self, pool: Pool, request: str | None) -> Pod:
+        model = self._model(pool, pool.template, request)
+        return replace(model, pool=pool.name, pool_revision=pool.template.revision)
 
     def for_sandbox(self, sandbox: BatchSandbox, template: Template, count: int) -> None:
         model = replace(self._model(sandbox, template, sandbox.request), pool_revision=template.revision)
@@ -83,7 +90,7 @@ class PodMaker:
         causes: list[Claim | None],
         requests: Iterable[RequestState],
         detail: dict[str, Any] | None,
-    ) -> None:
+    ) -> list[str]:
         """One pod for each cause."""
         state = self._cycle.state
         names = dict.fromkeys(self._cycle.fresh_names("Pod", model.name, len(causes)))
@@ -92,3 +99,4 @@ class PodMaker:
             state.put("pod.created", pod, model.request, detail)
         for request in requests:
             request.pods.update(names)
+        return list(names)

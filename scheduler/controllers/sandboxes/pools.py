@@ -1,9 +1,11 @@
 """One pass over one pool: evict, allocate, recycle, replace outdated pods, resize, report."""
 
+from collections.abc import Iterator
 from itertools import chain, islice
 
 from msgspec.structs import replace
 
+from models.disruption import Eviction
 from models.records import BatchSandbox, Pod, Pool, PoolStatus, Waiting
 from scheduler.controllers.sandboxes.allocation import allocate
 from scheduler.controllers.sandboxes.holdings import delete_pods, receive, tell
@@ -52,7 +54,7 @@ class PoolPass:
         if not book.wanted:
             return
         allocator = self._state.settings.allocator
-        pods = list(islice(book.oldest_free(self._usable), book.wanted))
+        pods = list(islice(self._spare(), book.wanted))
         # Under either allocator, n pods reach no further than the first n sandboxes.
         needs = {
             name: sandboxes[name].missing for name in islice(book.in_serving_order(allocator), len(pods))
@@ -66,6 +68,16 @@ class PoolPass:
                 sandbox = replace(sandbox, turn=turns[share[-1]])
             receive(self._state, sandbox, share)
 
+    def _spare(self) -> Iterator[str]:
+        """Oldest first. Those that a move is to replace come last, since a claim on one would end it."""
+        evictions, leaving = self._state.all(Eviction), []
+        for name in self._book.oldest_free(self._usable):
+            if name in evictions and evictions[name].phase == "Planned":
+                leaving.append(name)
+            else:
+                yield name
+        yield from leaving
+
     def _census(self) -> Census:
         book = self._book
         return Census(
@@ -75,6 +87,7 @@ class PoolPass:
             spare=book.count_free(self._usable),
             unready=book.count_live(self._unready),
             shortfall=book.wanted,
+            surge=len(self._state.index.moves.surges.of(self._pool.name)),
         )
 
     def _resize(self) -> None:

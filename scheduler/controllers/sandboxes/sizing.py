@@ -15,6 +15,7 @@ class Census(NamedTuple):
     unready: int
     shortfall: int
     outdated: int = 0
+    surge: int = 0  # spare pods that a move removes once their successors are ready
 
 
 class Resize(NamedTuple):
@@ -25,7 +26,7 @@ class Resize(NamedTuple):
 
 
 def allowance(pace: Pace, whole: int) -> int:
-    return max(1, -(-pace.amount * whole // 100) if pace.percent else pace.amount)
+    return max(1, pace.of(whole))
 
 
 def resize(pool: Pool, census: Census) -> Resize:
@@ -34,5 +35,5 @@ def resize(pool: Pool, census: Census) -> Resize:
     limits = allowance(pool.scale_pace, target)
     create = min(target - census.live, pool.pool_max - census.every, limits - census.unready)
     outdated = min(census.outdated, limits)
-    excess = max(census.live - target, census.live - outdated - pool.pool_max)
+    excess = max(census.live - census.surge - target, census.live - outdated - pool.pool_max)
     return Resize(target, max(0, create), outdated, max(0, min(excess, limits - outdated)))

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Set
 from msgspec.structs import replace
 
 from models.batches import Changes
+from models.disruption import EvictionFailure, Interruption
 from models.labels import ARCH, CAPACITY_TYPE, REGION, ZONE
 from models.records import (
     BatchSandbox,
@@ -27,7 +28,9 @@ from scheduler.disruption.repack.dump import Dump
 from scheduler.disruption.repack.prices import usual_labels
 
 _REWRITTEN = Node | Pod | Cluster | NodePool | PersistentVolume
-_IGNORED = Pool | BatchSandbox | Launch | LaunchFailure | BindFailure | Bridge
+_IGNORED = (
+    Pool | BatchSandbox | Launch | LaunchFailure | BindFailure | Bridge | Interruption | EvictionFailure
+)
 
 
 class Scenario:
@@ -48,7 +51,7 @@ class Scenario:
         }
         self._lifted_specs: dict[tuple[str, Selector], str] = {}
         self._setting: list[Record] = [
-            replace(dump.settings, readiness="Assumed", expand_workloads=False),
+            replace(dump.settings, readiness="Assumed", expand_workloads=False, consolidation="Never"),
             *(each for each in dump.changes.apply if not isinstance(each, _REWRITTEN | _IGNORED)),
             *dump.implied_daemons,
             *self._pools(),

@@ -12,6 +12,8 @@ from scheduler.state.table import Numbers, Rows
 
 def _count_check(reason: str, group: str, most: int | None, context: PlacementContext) -> Check:
     members = context.members(group)
+    if most is None and (holds := context.state.index.holds):
+        members = context.shared(("company", group), lambda: context.members(group) - holds)
     tally = context.tally(members)
 
     def passes(rows: Rows) -> Numbers:

@@ -28,8 +28,11 @@ def _term_hints(terms: tuple[Term, ...], *changes: Change) -> tuple[Hint, ...]:
 
 
 def _together(pod: PodClass, context: PlacementContext) -> Iterator[Check]:
-    # One placed pod must match all the terms.
-    company = context.shared(pod.affinity, lambda: Classes.intersection(*map(context.selected, pod.affinity)))
+    # One placed pod must match all the terms. Held room is no company, since its pod may never come.
+    company = context.shared(
+        pod.affinity,
+        lambda: Classes.intersection(*map(context.selected, pod.affinity)) - context.state.index.holds,
+    )
     tally = context.tally(company)
     keys = sorted({term.key for term in pod.affinity})
     may_lead = pod in company

@@ -1,4 +1,6 @@
-"""Cordoned nodes."""
+"""Cordoned nodes, and those that are closed since they are on their way out."""
+
+from collections.abc import Iterator
 
 from models.specs import Taint
 from scheduler.framework.context import PlacementContext
@@ -8,6 +10,7 @@ from scheduler.state.classes import PodClass
 from scheduler.state.selectors import tolerates
 
 _REASON = "node(s) were unschedulable"
+_CLOSED = "node(s) were being retired"
 _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 
 
@@ -16,10 +19,15 @@ class NodeUnschedulable:
 
     def checks(self, pod: PodClass, context: PlacementContext) -> list[Check]:
         nodes = context.nodes
-        if not nodes.cordoned or tolerates(pod.spec.tolerations, _CORDON):
-            return []
-        in_use = nodes.cached(self.name, lambda: ~nodes.named(nodes.cordoned))
-        return fixed(_REASON, in_use)
+        checks = []
+        if nodes.cordoned and not tolerates(pod.spec.tolerations, _CORDON):
+            checks += fixed(_REASON, nodes.cached(self.name, lambda: ~nodes.named(nodes.cordoned)))
+        if nodes.closed and not pod.spec.controller.startswith("DaemonSet/"):
+            checks += fixed(_CLOSED, nodes.cached(_CLOSED, lambda: ~nodes.named(nodes.closed)))
+        return checks
 
-    def refusals(self, pod: PodClass) -> list[Refusal]:
-        return [] if tolerates(pod.spec.tolerations, _CORDON) else [Refusal(self.name, _REASON)]
+    def refusals(self, pod: PodClass) -> Iterator[Refusal]:
+        if not tolerates(pod.spec.tolerations, _CORDON):
+            yield Refusal(self.name, _REASON)
+        if not pod.spec.controller.startswith("DaemonSet/"):
+            yield Refusal(self.name, _CLOSED)

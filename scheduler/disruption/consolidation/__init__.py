@@ -1,0 +1,1 @@
+"""Finds the moves that pay, and those that must be made whatever they cost."""

@@ -1,0 +1,71 @@
+"""Turns a guess into a move: the filters say who may have the free room, and the packer houses the rest."""
+
+from copy import copy
+
+from models.batches import ProposedMove, ProposedNode
+from models.records import Pod
+from models.specs import Selector
+from scheduler.disruption.consolidation.fleet import Candidate, Fleet, Lot
+from scheduler.packing.cost.packer import pack_cheapest
+from scheduler.packing.limits import PurchaseLimits
+from scheduler.packing.problem import make_problem
+from scheduler.packing.proposal import lay_out
+from scheduler.packing.units import form_units
+from scheduler.state.table import Mask
+
+
+def plan_move(
+    fleet: Fleet, nodes: list[Candidate], absorbed: list[tuple[Lot, int, int]], limits: PurchaseLimits
+) -> ProposedMove | None:
+    """The absorbed pods are left on their targets and the limits charged, for the caller to undo."""
+    lots: dict[Lot, list[Pod]] = {}
+    for node in nodes:
+        for lot, pods in fleet.lots(node).items():
+            lots.setdefault(lot, []).extend(pods)
+    targets = {}
+    for lot, row, count in absorbed:
+        for _ in range(count):
+            if fleet.allows(lot[0], row):
+                pod = lots[lot].pop()
+                targets[pod.name] = fleet.context.nodes.names[row]
+                fleet.state.assign("pod.placed", [(pod, targets[pod.name], None)])
+    domains = {pod.name: domain for (_, domain), pods in lots.items() for pod in pods}
+    rest = sorted((pod for pods in lots.values() for pod in pods), key=lambda pod: pod.arrival)
+    if (bought := _buy(fleet, rest, domains, limits) if rest else ([], 0.0)) is None:
+        return None
+    saving = round(sum(each.price for each in nodes) - bought[1], 9)
+    return ProposedMove(
+        nodes[0].reason, tuple(each.node.name for each in nodes), tuple(bought[0]), targets, saving
+    )
+
+
+def _buy(
+    fleet: Fleet, pods: list[Pod], domains: dict[str, Selector], limits: PurchaseLimits
+) -> tuple[list[ProposedNode], float] | None:
+    fitting, market = fleet.fitting, fleet.fitting.market
+    units, alone = form_units(pods, fitting)
+    masks: dict[Selector, Mask] = {(): market.table.everywhere}
+    for unit in units:
+        if selector := tuple(dict.fromkeys(each for pod in unit.pods for each in domains[pod.name])):
+            if selector not in masks:
+                masks[selector] = fitting.shared(market.table.matching(selector))
+            unit.domain = masks[selector]
+    if alone:
+        return None
+    problem = make_problem(units, fitting)
+    if not all(problem.holding(((number, 1),)).any() for number in range(len(problem.demands))):
+        return None
+    bins = pack_cheapest(problem, copy(limits), 0.3 * fleet.state.settings.pack_effort).bins
+    refusals: dict[str, str] = {}
+    layout = lay_out(problem, [each for each in bins if limits.spend(each.offer)], limits, refusals)
+    if refusals:
+        return None
+    # No fallback types: a dearer one could undo the saving, and the old nodes are still there to stay on.
+    return [
+        market.describe(
+            node.offer,
+            tuple(pod.name for unit in placed for pod in unit.pods),
+            (market.offers[node.offer].type.name,),
+        )
+        for node, placed in layout
+    ], float(sum(market.prices[node.offer] for node, _ in layout))

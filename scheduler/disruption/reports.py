@@ -1,0 +1,44 @@
+"""What a request may report about moves: an interruption, or an eviction that was refused."""
+
+from msgspec.structs import replace
+
+from models.disruption import Eviction, EvictionFailure, Interruption, Move
+from models.records import Node
+from scheduler.controllers.nodes.removal import remove_node, set_aside
+from scheduler.disruption.moves import fail
+from scheduler.disruption.pod_budgets import has_left
+from scheduler.disruption.watch import search_now
+from scheduler.framework.cycle import Cycle, RequestState
+from scheduler.state.bridging import consolidation
+from scheduler.state.node_pools import is_running
+
+
+def interrupt(cycle: Cycle, request: RequestState, report: Interruption) -> None:
+    state, cause = cycle.state, report.reason or "it was interrupted"
+    node = state.all(Node).get(report.name)
+    if node is None or node.purchase is None:
+        request.warnings.append(f"Interruption {report.name}: Podstow has bought no node of that name")
+        return
+    if node.purchase.interrupted:
+        return
+    set_aside(cycle, node, cause, request.id)
+    if not is_running(node, state):
+        remove_node(state, node, "node.launch_failed", request.id, cause)
+        return
+    closed = replace(node, purchase=replace(node.purchase, interrupted=True))
+    state.put("node.interrupted", closed, request.id, {"cause": cause})
+    search_now(cycle)
+    if consolidation(state) != "Act":
+        request.warnings.append(
+            f"Interruption {report.name}: it is closed, but pods move only under consolidation: Act"
+        )
+
+
+def fail_eviction(cycle: Cycle, request: RequestState, report: EvictionFailure) -> None:
+    state = cycle.state
+    eviction = state.all(Eviction).get(report.name)
+    if eviction is None or eviction.phase != "Evicting" or has_left(eviction, state):
+        request.warnings.append(f"EvictionFailure {report.name}: that eviction no longer stands")
+        return
+    cause = f"{report.name} could not be evicted" + (f": {report.reason}" if report.reason else "")
+    fail(cycle, state.all(Move)[eviction.move], cause, request.id)
