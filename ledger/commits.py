@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC
 
 from sqlalchemy import Connection, bindparam, update
 
@@ -88,8 +87,7 @@ def _advance(connection: Connection, cluster_id: int, plan: Plan) -> None:
 
 def _write_batch(writes: Writes, cluster_id: int, batch: Batch, plan: Plan, effort: Effort) -> None:
     row = {
-        # As SQLAlchemy spells a time for SQLite. PostgreSQL's sessions are in UTC.
-        "time": f"{batch.now.astimezone(UTC):%Y-%m-%d %H:%M:%S.%f}",
+        "time": batch.now,
         "engine_version": effort.engine_version,
         "configuration": effort.configuration and effort.configuration.digest,
         "profiles": write_profiles(writes, effort.profiles),

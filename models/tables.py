@@ -410,5 +410,42 @@ pools = _state_table(
     Column("rest", Json, nullable=False),
 )
 
+moves = _state_table(
+    "moves",
+    ("name",),
+    Column("reason", Text, nullable=False),
+    Column("phase", Text, nullable=False),
+    Column("pods", Integer, nullable=False),  # how many it sets out to evict
+    Column("saving", Double, nullable=False),  # per hour
+    Column("started_at", Moment, nullable=False),
+    Column("ended_at", Moment),
+    Column("cause", Text),  # why it failed
+    Column("old", Json, nullable=False),
+    Column("new", Json, nullable=False),
+    Column("rest", Json, nullable=False),
+    Index("moves_by_time", "cluster_id", "started_at", "name"),
+)
+
+# Named after its pod, so it takes `move` too to tell one eviction from the next.
+evictions = _state_table(
+    "evictions",
+    ("name",),
+    Column("reason", Text, nullable=False),
+    Column("phase", Text, nullable=False),
+    Column("move", Name, nullable=False),
+    Column("node", Name, nullable=False),
+    Column("target", Name, nullable=False),
+    Column("controller", Name),
+    Column("successor", Name),
+    Column("asked_at", Moment),
+    Column("ended_at", Moment),
+    Column("rest", Json, nullable=False),
+    _partial_index("evictions_by_time", "cluster_id", "asked_at", "name", where="asked_at IS NOT NULL"),
+    _partial_index(
+        "evictions_by_successor", "cluster_id", "successor", "from_revision", where="successor IS NOT NULL"
+    ),
+    Index("evictions_by_move", "cluster_id", "move"),
+)
+
 # Every kind that has no table of its own.
 objects = _state_table("objects", ("kind", "name"), Column("rest", Json, nullable=False))

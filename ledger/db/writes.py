@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import UTC
 from functools import cache
+from typing import Any
 
 from sqlalchemy import Connection, Dialect, Table
 
 from ledger.db.database import to_json
+from models.tables import Moment
 
 # Up to this many rows travel as one JSON value, which spares the driver's work on an array for each column.
 _FEW_ROWS = 500
@@ -34,6 +37,10 @@ class Writes:
         count = len(next(iter(columns.values())))
         if not count:
             return
+        columns = {
+            name: list(map(_spell, each)) if isinstance(table.c[name].type, Moment) else each
+            for name, each in columns.items()
+        }
         connection, constants = self._connection, tuple(shared.values())
         if not self._is_sqlite and count <= _FEW_ROWS:
             document = to_json(list(zip(*columns.values(), strict=True)))
@@ -88,6 +95,11 @@ def together(connection: Connection) -> Iterator[Writes]:
     writes = Writes(connection)
     yield writes
     writes.send()
+
+
+def _spell(time: Any) -> str | None:
+    """As SQLAlchemy spells a time for SQLite. PostgreSQL's sessions are in UTC."""
+    return None if time is None else f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S.%f}"
 
 
 @cache

@@ -26,6 +26,8 @@ STATE_TABLES = (
     tables.sandboxes,
     tables.pools,
     tables.allocations,
+    tables.moves,
+    tables.evictions,
 )
 RowKey = tuple[str, str]  # a table's name, and the object as people name it
 _KINDS = {
@@ -35,6 +37,8 @@ _KINDS = {
     "sandboxes": "BatchSandbox",
     "pools": "PoolStatus",
     "allocations": "Pod",
+    "moves": "Move",
+    "evictions": "Eviction",
 }
 _BOOKKEEPING = ("cluster_id", "from_revision", "until_revision", "event_position")
 

@@ -14,6 +14,7 @@ from ledger.db.statements import slices
 from ledger.db.writes import Writes
 from models import tables
 from models.batches import Event
+from models.errors import printable
 from models.records import BatchSandbox, Record
 
 Change = tuple[Record | None, Record | None]
@@ -65,6 +66,26 @@ LAYOUTS = {
         {"missing": attrgetter("missing"), "message": _message},
     ),
     "PoolStatus": Layout(tables.pools, ("name", "total", "allocated", "available", "updated")),
+    "Move": Layout(
+        tables.moves,
+        ("name", "reason", "phase", "pods", "old", "new"),
+        {
+            "saving": attrgetter("saving"),
+            "started_at": attrgetter("started"),
+            "ended_at": attrgetter("ended"),
+            "cause": lambda move: printable(move.cause) or None,
+        },
+    ),
+    "Eviction": Layout(
+        tables.evictions,
+        ("name", "reason", "phase", "move", "node", "target"),
+        {
+            "controller": lambda eviction: eviction.spec.controller or None,
+            "successor": lambda eviction: eviction.successor or None,
+            "asked_at": attrgetter("time"),
+            "ended_at": attrgetter("ended"),
+        },
+    ),
 }
 _OTHER_KINDS = Layout(tables.objects, ("kind", "name"))
 
