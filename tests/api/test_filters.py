@@ -93,6 +93,9 @@ def random_history(database, cluster, rng):
         living |= new
         submitter = rng.choice(SUBMITTERS)
         history.submitters[history.send(new.values(), gone, submitter)] = submitter
+    # Whatever was drawn, one pool's pods come from another request and submitter than the rest.
+    late = history.send([placed_in("a", pool("late", 1))], submitter=SUBMITTERS[0])
+    history.submitters[late] = SUBMITTERS[0]
     return history
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -264,9 +265,17 @@ def test_a_first_start_binds_without_the_libraries_that_are_slow_to_import(kube,
     running.environment["PYTHONPROFILEIMPORTTIME"] = "1"
     running.start().eventually(lambda: kube.node_of("web"))
     running.eventually(lambda: records(running.ledger, "Pod")["default/web"].get("bound"))
-    imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in running.log().splitlines()}
-    assert "aiohttp" in imported
-    assert imported.isdisjoint({"httpx", "kubernetes_asyncio", "pydantic", "numpy"})
+    imported = {line.rpartition("|")[2].strip() for line in running.log().splitlines()}
+    imported |= {name.partition(".")[0] for name in imported}
+    assert {"aiohttp", "bridge.running"} <= imported
+    # Typer loads pydantic to read any command line. What costs more is to build our models on it.
+    pydantic_models = {"models.manifests", "worker.environment", "pydantic_settings"}
+    assert imported.isdisjoint({"httpx", "kubernetes_asyncio", "numpy", *pydantic_models})
+
+
+def test_the_bridge_itself_does_not_import_pydantic():
+    script = "import sys, bridge.running, worker.logs; sys.exit('pydantic' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=False).returncode == 0
 
 
 def test_a_pod_uses_its_service_account(roles, control_plane, tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from bench.faults import load
 from bench.faults.campaign import Campaign
 from bench.faults.kinds import ROUNDS, Kind, Round
 
-NO_REVISION_CHECK = {', clusters.c.revision == bindparam("expected")': ""}
+NO_REVISION_CHECK = {'    clusters.c.revision == bindparam("expected"),\n': ""}
 # Without these as well, the primary key of `batches` and the check on queued requests still undo the commit.
 NO_OTHER_GUARD = {
     "        _advance(connection, cluster_id, plan)\n": (

@@ -54,7 +54,7 @@ def _import_aiohttp() -> None:
 def _configure_logs() -> None:
     from worker.logs import configure_logs
 
-    # pydantic is slow to import, and has nothing to check unless a variable is set.
+    # pydantic-settings is slow to import, and has nothing to check unless a variable is set.
     if {"PODSTOW_LOG_FORMAT", "PODSTOW_LOG_LEVEL"} & set(map(str.upper, os.environ)):
         from worker.environment import LogSettings, read_environment
 
