@@ -6,13 +6,17 @@ It keeps its own sums, and shares none of the engine's indexes or filters.
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from datetime import timedelta
 
 from models.batches import Event
+from models.disruption import Eviction, Move, NodePoolPolicy, PodDisruptionBudget
 from models.labels import NODE_POOL
 from models.records import SETTINGS_NAME, BatchSandbox, Cluster, Node, NodePool, Pod, Pool, Record
 from models.specs import PodSpec
+from scheduler.state.selectors import matches
 
 _DECISIONS = ("pod.placed", "pod.packed")
+_MAKE_SUCCESSORS = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "Pool")
 
 
 class InvariantChecker:
@@ -28,10 +32,20 @@ class InvariantChecker:
         self._pool_sizes = Counter[str]()
         self._holders: defaultdict[str, set[str]] = defaultdict(set)
         self._handed_out: set[str] = set()
+        self._budgets: dict[str, PodDisruptionBudget] = {}
+        # Pods that no move has asked to leave, by spec and readiness.
+        self._running = Counter[tuple[str, bool]]()
+        self._moving: dict[str, str] = {}  # closed nodes and planned evictions, each with its move
 
     def see(self, event: Event) -> Iterator[str]:
         """Take one event in, and give the breaches that it makes."""
         before, record = self.records.pop((event.kind, event.name), None), event.record
+        if isinstance(before, Pod) and event.type in ("pod.evicting", "pod.evicted"):
+            yield from self._evicts(before)
+        elif isinstance(before, Eviction) and event.type == "eviction.done" and before.phase == "Planned":
+            # A spare warm pod, which is deleted next.
+            if isinstance(pod := self.records.get(("Pod", event.name)), Pod) and pod.pool:
+                yield from (f"pod {pod.name} was replaced though {each}" for each in self._bars(pod, before))
         if isinstance(record, Pod) and record.spec not in self._specs:
             yield f"pod {record.name} has spec {record.spec}, which is not stored"
             record = None
@@ -42,7 +56,10 @@ class InvariantChecker:
         if isinstance(record, Pod) and event.type in _DECISIONS:
             if record.is_parked:
                 yield f"pod {record.name} was given a node while it was a stray, or backing off"
-            yield from self._overfills(record)
+            yield from self._overfills(f"pod {record.name}", self._specs[record.spec], record.node)
+        elif isinstance(record, Eviction) and event.type == "eviction.planned":
+            if not (isinstance(before, Eviction) and before.move == record.move):
+                yield from self._overfills(f"the room held for {record.name}", record.spec, record.target)
         elif isinstance(record, Pod) and event.type == "pod.created" and record.pool:
             yield from self._passes_pool_max(record.pool)
         elif isinstance(record, Node) and event.type == "node.planned":
@@ -54,6 +71,10 @@ class InvariantChecker:
             if len(holders := self._holders.get(pod, ())) > 1:
                 yield f"pod {pod} is held by {' and '.join(sorted(holders))}"
         self._handed_out.clear()
+        for what, name in sorted(self._moving.items()):
+            if not (isinstance(move := self.records.get(("Move", name)), Move) and move.phase == "Moving"):
+                del self._moving[what]
+                yield f"{what} is left over from move {name}, which is not under way"
 
     def _count(self, record: Record | None, sign: int) -> None:
         if isinstance(record, Pod):
@@ -65,6 +86,21 @@ class InvariantChecker:
                 self._requested[record.node].update(amounts)
                 if spec.controller.startswith("DaemonSet/"):
                     self._daemons[record.node].update(amounts)
+                if not record.evicting and not spec.terminating:
+                    self._running[key := (record.spec, record.ready)] += sign
+                    if not self._running[key]:
+                        del self._running[key]
+        elif isinstance(record, Eviction):
+            if record.held_node:
+                held = record.spec.requests | {"pods": 1}
+                self._requested[record.held_node].update({name: sign * each for name, each in held.items()})
+            self._note_move(
+                f"the eviction of {record.name}", record.move, sign > 0 and record.phase == "Planned"
+            )
+        elif isinstance(record, PodDisruptionBudget):
+            self._budgets.pop(record.name, None)
+            if sign > 0:
+                self._budgets[record.name] = record
         elif isinstance(record, Node):
             pool = record.purchase.node_pool if record.purchase else record.labels.get(NODE_POOL, "")
             sizes = record.allocatable | record.capacity | {"nodes": 1}
@@ -72,23 +108,84 @@ class InvariantChecker:
             self._prices.pop(record.name, None)
             if record.purchase and sign > 0:
                 self._prices[record.name] = record.purchase.price
+            if record.purchase and record.purchase.retiring:
+                self._note_move(f"closed node {record.name}", record.purchase.retiring, sign > 0)
         elif isinstance(record, BatchSandbox):
             self._handed_out.update(record.pods)
             for pod in record.pods:
                 (self._holders[pod].add if sign > 0 else self._holders[pod].discard)(record.name)
 
-    def _overfills(self, pod: Pod) -> Iterator[str]:
-        node = self.records.get(("Node", pod.node or ""))
+    def _note_move(self, what: str, move: str, present: bool) -> None:
+        self._moving.pop(what, None)
+        if present:
+            self._moving[what] = move
+
+    def _evicts(self, pod: Pod) -> Iterator[str]:
+        eviction = self.records.get(("Eviction", pod.name))
+        if isinstance(eviction, Eviction) and eviction.phase != "Done":
+            yield from (f"pod {pod.name} was evicted though {each}" for each in self._bars(pod, eviction))
+        else:
+            yield f"pod {pod.name} was evicted though no move had planned that"
+
+    def _bars(self, pod: Pod, eviction: Eviction) -> Iterator[str]:
+        """What forbade this pod's eviction."""
+        spec, node = self._specs[pod.spec], self.records.get(("Node", pod.node or ""))
+        settings, kind = self.records.get(("Cluster", SETTINGS_NAME)), spec.controller.partition("/")[0]
+        if not isinstance(settings, Cluster) or settings.consolidation != "Act":
+            yield "consolidation was not Act"
+            return
+        if not (isinstance(node, Node) and node.purchase):
+            yield "Podstow did not buy its node"
+        elif node.keep and not node.purchase.interrupted:
+            yield "its node was marked do-not-disrupt"
+        mark, time = spec.do_not_disrupt, eviction.time
+        if mark is True or (isinstance(mark, timedelta) and time and time < (pod.started or time) + mark):
+            yield "it was marked do-not-disrupt"
+        if not kind or (kind not in _MAKE_SUCCESSORS and mark is None):
+            yield (
+                "no controller would make it again, and it had not opted in"
+                if kind
+                else "it had no controller"
+            )
+        if holders := self._holders.get(pod.name):
+            yield f"sandbox {min(holders)} held it"
+        yield from self._breaks_budgets(pod, is_assumed=settings.readiness == "Assumed")
+
+    def _breaks_budgets(self, pod: Pod, *, is_assumed: bool) -> Iterator[str]:
+        """Only the bounds that need no controller's scale."""
+
+        def covers(budget: PodDisruptionBudget, spec: PodSpec) -> bool:
+            return budget.name.startswith(f"{spec.namespace}/") and matches(budget.selector, spec.labels)
+
+        budgets = [each for each in self._budgets.values() if covers(each, self._specs[pod.spec])]
+        if len(budgets) > 1:
+            yield "two PodDisruptionBudgets covered it"
+        elif (
+            budgets
+            and (least := budgets[0].min_available)
+            and not least.percent
+            and (pod.ready or is_assumed)
+        ):
+            healthy = sum(
+                count
+                for (key, ready), count in self._running.items()
+                if (ready or is_assumed) and covers(budgets[0], self._specs[key])
+            )
+            if healthy <= least.amount:
+                yield f"PodDisruptionBudget {budgets[0].name} had no pod to spare: {healthy} were healthy"
+
+    def _overfills(self, what: str, spec: PodSpec, name: str | None) -> Iterator[str]:
+        node = self.records.get(("Node", name or ""))
         if not isinstance(node, Node):
-            yield f"pod {pod.name} was put on node {pod.node}, which did not exist"
+            yield f"{what} was put on node {name}, which did not exist"
             return
         kept = node.purchase.daemon_requests if node.purchase else {}
-        for resource in filter(self._counts, ("pods", *self._specs[pod.spec].requests)):
+        for resource in filter(self._counts, ("pods", *spec.requests)):
             used = self._requested[node.name][resource] + max(
                 0, kept.get(resource, 0) - self._daemons[node.name][resource]
             )
             if used > (room := node.allocatable.get(resource, 0)):
-                yield f"pod {pod.name} overfilled node {node.name}: {used} of {room} {resource}"
+                yield f"{what} overfilled node {node.name}: {used} of {room} {resource}"
 
     def _passes_pool_max(self, name: str) -> Iterator[str]:
         pool = self.records.get(("Pool", name))
@@ -99,7 +196,9 @@ class InvariantChecker:
         name = node.purchase.node_pool if node.purchase else ""
         pool, settings = self.records.get(("NodePool", name)), self.records.get(("Cluster", SETTINGS_NAME))
         own = node.allocatable | node.capacity | {"nodes": 1}
-        for resource, limit in pool.limits.items() if isinstance(pool, NodePool) else ():
+        if isinstance(policy := self.records.get(("NodePoolPolicy", name)), NodePoolPolicy):
+            pool = policy if "limits" in policy.stated else pool
+        for resource, limit in pool.limits.items() if isinstance(pool, NodePool | NodePoolPolicy) else ():
             if own.get(resource) and (used := self._capacity[name][resource]) > limit:
                 yield f"node {node.name} took NodePool {name} to {used} {resource}, past its limit of {limit}"
         cap = settings.max_hourly_cost if isinstance(settings, Cluster) else None
