@@ -61,10 +61,10 @@ class Blockers:
             return Blocker("not bought", "Podstow did not buy it")
         if node.purchase.retiring:
             return Blocker("under way", f"move {node.purchase.retiring} is emptying it")
-        if not is_running(node, self._state) or node.name in self._state.index.moves.targets:
-            return Blocker("under way", "it is starting, or a move is bringing pods to it")
         if reason == "Interruption":
             return self._failure(node, timedelta(seconds=10))
+        if not is_running(node, self._state) or node.name in self._state.index.moves.targets:
+            return Blocker("under way", "it is starting, or a move is bringing pods to it")
         return self.lasting(node) or next(filter(None, self._passing(node, reason)), None)
 
     def lasting(self, node: Node) -> Blocker | None:

@@ -38,21 +38,18 @@ def _unfinished(state: ClusterState, move: Move) -> list[Eviction]:
 
 
 def fail(cycle: Cycle, move: Move, cause: str, request: str | None = None) -> None:
+    _end(cycle, "move.failed", replace(move, phase="Failed", cause=cause), request)
+
+
+def _end(cycle: Cycle, event: str, move: Move, request: str | None = None) -> None:
     """Stop evicting, reopen the old nodes and free the room. A pod that has begun to leave keeps its room."""
-    state, detail = cycle.state, {"move": move.name, "cause": cause}
+    # Even a move that is done may have evictions left, since a real pod outlives its Node.
+    state, detail = cycle.state, {"move": move.name, "cause": move.cause or "its node is gone"}
     for eviction in _unfinished(state, move):
         if eviction.phase == "Planned" or not has_left(eviction, state):
             state.remove("eviction.cancelled", eviction, request, detail)
             if (pod := state.all(Pod).get(eviction.name)) and pod.evicting:
                 state.put("pod.spared", replace(pod, evicting=""), request, detail)
-    _end(cycle, "move.failed", replace(move, phase="Failed", cause=cause), request)
-    for each in move.new:
-        if (node := state.all(Node).get(each.name)) and not is_in_use(state, node.name):
-            remove_node(state, node, "node.released", request, f"move {move.name} failed")
-
-
-def _end(cycle: Cycle, event: str, move: Move, request: str | None = None) -> None:
-    state = cycle.state
     for each in move.old:
         if (node := state.all(Node).get(each.name)) and node.purchase:
             reopened = replace(node, purchase=replace(node.purchase, retiring=""))
@@ -60,6 +57,9 @@ def _end(cycle: Cycle, event: str, move: Move, request: str | None = None) -> No
             if node.purchase.interrupted and move.phase == "Failed":
                 search_now(cycle)
     state.put(event, replace(move, deadline=None, ended=cycle.now), request)
+    for each in move.new:
+        if (node := state.all(Node).get(each.name)) and not is_in_use(state, node.name):
+            remove_node(state, node, "node.released", request, f"move {move.name} ended without needing it")
 
 
 class Moves(Controller):
