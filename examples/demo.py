@@ -19,6 +19,7 @@ STEPS = [
     "submit examples/cluster.yaml examples/release.yaml examples/sandboxes.yaml"
     " --catalog examples/catalog.csv --wait",
     "audit nodes",
+    "simulate examples/day.jsonl --catalog examples/catalog.csv",
 ]
 
 

@@ -1,5 +1,7 @@
 """What a simulation gives. Times are seconds from its start, and None means "to the end"."""
 
+from typing import NotRequired
+
 from typing_extensions import TypedDict
 
 
@@ -25,11 +27,12 @@ class History(TypedDict):
 
 
 class Sample(TypedDict):
-    """Both per hour."""
+    """All per hour."""
 
     at: float
     cost: float
     floor: float
+    actual: NotRequired[float]  # what the recorded cluster really cost
 
 
 class Simulation(TypedDict):
@@ -49,3 +52,6 @@ class Simulation(TypedDict):
     warnings: list[str]
     samples: list[Sample]
     history: History
+    # Only for a recorded cluster.
+    since: NotRequired[str]
+    actual_bill: NotRequired[float]

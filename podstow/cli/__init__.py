@@ -21,6 +21,7 @@ from podstow.cli.commands import (
     prune,
     replay,
     serve,
+    simulate,
     status,
     submit,
     token,
@@ -39,7 +40,7 @@ def _add(heading: str, *commands: Callable[..., None]) -> None:
         app.command(rich_help_panel=heading)(command)
 
 
-_add("Without a service", plan.plan)
+_add("Without a service", plan.plan, simulate.simulate)
 app.add_typer(catalog.app, name="catalog", rich_help_panel="Without a service")
 _add(
     "Run the service", serve.serve, worker.worker, migrate.migrate, verify.verify, replay.replay, prune.prune

@@ -36,6 +36,13 @@ def read_sources(files: list[str] | None, catalogs: list[str] | None) -> list[So
     return list(sources.values())
 
 
+def read_file(name: str) -> Source:
+    try:
+        return _read(name, catalog=False)
+    except OSError as error:
+        raise InputError([Problem(name, message=error.strerror or str(error))]) from None
+
+
 def _expand(name: str, catalog: bool) -> list[str]:
     if name == "-" or catalog or not name or not Path(name).is_dir():
         return [name]

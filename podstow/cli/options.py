@@ -32,3 +32,15 @@ IdempotencyKey = Annotated[
     str | None,
     typer.Option("--idempotency-key", metavar="KEY", help="Makes it safe to run the same command again."),
 ]
+ConsolidationMode = Literal["Never", "Advise", "Act"]
+
+
+def eviction_cost(text: str) -> float:
+    try:
+        cost = float(text)
+    except ValueError:
+        cost = -1
+    # Not typer's own range, which lets "nan" through.
+    if not 0 <= cost <= 1e9:
+        raise typer.BadParameter(f"{text!r} is not an amount from 0 to 1,000,000,000, such as 0.02")
+    return cost

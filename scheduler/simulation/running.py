@@ -1,6 +1,7 @@
 """Plays a timeline of requests through the engine, and bills what it buys."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta
 from itertools import pairwise
@@ -21,7 +22,8 @@ from scheduler.packing.fitting import Fitting
 from scheduler.simulation.world import World
 from scheduler.state import ClusterState
 
-_SAMPLE_SECONDS = 600
+SAMPLE_SECONDS = 600
+_NAMES = re.compile(r"\S*[-/\d]\S*")  # all that sets warnings of one kind apart
 _HOUR, _DAY = 3600, 86400
 
 
@@ -48,6 +50,7 @@ def simulate(
             run.advance(due)
             progress(due)
         run.advance(step.at, step)
+        progress(step.at)
     return run.result()
 
 
@@ -62,7 +65,7 @@ class _Run:
         self._requests = 0
         self._samples: list[Sample] = []
         self._sampled: tuple[object, float] = None, 0.0
-        self._warnings: dict[str, None] = {}
+        self._warnings: dict[str, tuple[str, int]] = {}  # the first of each kind, and how many differ from it
         self.advance(0, Step(0, Changes((Cluster(SETTINGS_NAME),))))
 
     @property
@@ -72,26 +75,31 @@ class _Run:
 
     @property
     def _next_sample(self) -> float:
-        return len(self._samples) * _SAMPLE_SECONDS
+        return len(self._samples) * SAMPLE_SECONDS
 
     def advance(self, now: float, step: Step | None = None) -> None:
         self._now, moment = now, self._terms.start + timedelta(seconds=now)
         # The world's reports are about the cluster as it stands, so they go first.
-        changes = [self._world.report(now), step and self._as_simulated(step.changes)]
+        changes = [*self._world.report(now), step and self._as_simulated(step.changes)]
         requests = tuple(Request(str(self._requests + n), each) for n, each in enumerate(changes) if each)
         self._requests += len(changes)
         if requests or (self._loop.due_at and self._loop.due_at <= moment):
             plan = self._loop.step(moment, requests)
             self._world.see(plan.events, now)
-            self._warnings.update(dict.fromkeys(plan.faults))
+            self._warn(plan.faults)
             for outcome in plan.outcomes.values():
                 if outcome.error:
                     raise Forbidden(
                         f"{step.source}: {outcome.error}" if step and step.source else outcome.error
                     )
-                self._warnings.update(dict.fromkeys(outcome.result["warnings"] if outcome.result else ()))
+                self._warn(outcome.result["warnings"] if outcome.result else ())
         elif now >= self._next_sample:
             self._sample()
+
+    def _warn(self, warnings: Iterable[str]) -> None:
+        for text in warnings:
+            first, others = self._warnings.setdefault(kind := _NAMES.sub("", text), (text, 0))
+            self._warnings[kind] = first, others + (text != first)
 
     def _as_simulated(self, changes: Changes) -> Changes:
         """Nodes and pods are reported ready by the world, whatever the timeline's settings say."""
@@ -158,7 +166,10 @@ class _Run:
             "mean_wait": round(math.fsum(waits) / len(waits), 3) if waits else 0.0,
             "longest_wait": round(max(waits, default=0), 3),
             "never_ran": sum(life.first_ran is None and life.until is None for life in world.lives),
-            "warnings": list(self._warnings),
+            "warnings": [
+                text + (f" (and {more:,} more like it)" if more else "")
+                for text, more in self._warnings.values()
+            ],
             "samples": self._samples,
             "history": {"nodes": nodes, "stays": stays},
         }

@@ -14,7 +14,10 @@ from models.labels import ZONE
 from models.records import Node, Pod, Record
 from models.simulations import BilledNode, Stay
 from scheduler.controllers.nodes.removal import goes_with_its_node
+from scheduler.controllers.placer import is_ours
 from scheduler.state import ClusterState
+
+_NOTICE_SECONDS = 120  # from an interruption until the cloud takes the node
 
 
 @dataclass(slots=True)
@@ -36,6 +39,7 @@ class World:
         self._order = count()
         self._applied: list[Record] = []
         self._deleted: list[Reference] = []
+        self._reclaimed: list[Reference] = []
         self._returning: set[str] = set()
         self._alive: dict[str, Life] = {}
         self.lives: list[Life] = []
@@ -48,13 +52,15 @@ class World:
     def due_at(self) -> float | None:
         return self._due[0][0] if self._due else None
 
-    def report(self, now: float) -> Changes | None:
-        """What has happened by now."""
+    def report(self, now: float) -> list[Changes]:
+        """What has happened by now. Nodes end last, since the other reports may be of their pods."""
         while self._due and self._due[0][0] <= now:
             heapq.heappop(self._due)[2]()
         applied, deleted, self._applied, self._deleted = self._applied, self._deleted, [], []
         specs = {each.spec: self._state.specs[each.spec] for each in applied if type(each) is Pod}
-        return Changes(tuple(applied), tuple(deleted), specs=specs) if applied else None
+        reports = [Changes(tuple(applied), tuple(deleted), specs=specs), Changes(delete=(*self._reclaimed,))]
+        self._reclaimed.clear()
+        return [each for each in reports if each.apply or each.delete]
 
     def see(self, events: list[Event], now: float) -> None:
         """A batch's events, once it is committed."""
@@ -64,6 +70,8 @@ class World:
                 pods[event.name] = None
                 if event.type == "pod.evicting":
                     self._later(now, partial(self._evict, event.name))
+                elif event.type == "pod.restarting":
+                    self._later(now + self._restart, partial(self._recycle, event.name))
                 elif event.record is None:
                     self._leave(event.name, now)
             elif event.kind == "Node":
@@ -97,13 +105,20 @@ class World:
                 "terminated": None,
             }
             self._later(now + self._boot, partial(self._arrive, node.name))
+        elif event.type == "node.interrupted":
+            self._later(now + _NOTICE_SECONDS, partial(self._reclaim, event.name))
         elif event.record is None and event.name in self.nodes:
             self.nodes[event.name]["terminated"] = now
 
     def _see_pod(self, name: str, now: float) -> None:
         state = self._state
         pod, life = state.all(Pod).get(name), self._alive.get(name)
-        if pod is None or pod.phase or goes_with_its_node(pod, state):
+        if (
+            pod is None
+            or pod.phase
+            or goes_with_its_node(pod, state)
+            or not (pod.node or is_ours(pod, state))
+        ):
             self._leave(name, now)
             return
         if life is None:
@@ -136,6 +151,15 @@ class World:
     def _start(self, name: str, stay: Stay) -> None:
         if stay["until"] is None and not (pod := self._state.all(Pod)[name]).ready:
             self._applied.append(replace(pod, ready=True))
+
+    def _recycle(self, name: str) -> None:
+        if (pod := self._state.all(Pod).get(name)) and pod.recycling:
+            restarts = tuple(each + 1 for each in pod.restarts or (0,))
+            self._applied.append(replace(pod, ready=True, restarts=restarts))
+
+    def _reclaim(self, name: str) -> None:
+        if name in self._state.all(Node):
+            self._reclaimed.append(Reference("Node", name))
 
     def _evict(self, name: str) -> None:
         """The pod ends at once, and its controller makes another of the same name."""

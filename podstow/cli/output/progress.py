@@ -22,6 +22,7 @@ class Progress:
     def __init__(self, stage: str, *, beside_output: bool = False) -> None:
         self._stage = stage
         self._count = 0
+        self._share: float | None = None
         self._started = time.monotonic()
         self._over = threading.Event()
         spins = sys.stderr.isatty() and not (beside_output and sys.stdout.isatty())
@@ -38,6 +39,10 @@ class Progress:
     def stage(self, text: str) -> None:
         self._stage = text
 
+    def reach(self, share: float) -> None:
+        """Show a bar, filled to this share."""
+        self._share = share
+
     def counted(self, items: Iterable[Item]) -> Iterator[Item]:
         for item in items:
             self._count += 1
@@ -48,7 +53,9 @@ class Progress:
             return
         from rich.console import Console
         from rich.live import Live
+        from rich.progress_bar import ProgressBar
         from rich.spinner import Spinner
+        from rich.table import Table
         from rich.text import Text
 
         spinner = Spinner("dots", style="cyan")
@@ -60,11 +67,15 @@ class Progress:
                 so_far = f": {self._count:,}" if self._count else ""
                 elapsed = f"  {time.monotonic() - self._started:.0f}s"
                 spinner.update(text=Text.assemble(printable(self._stage), so_far, (elapsed, "dim")))
+                if self._share is not None:
+                    line = Table.grid(padding=(0, 2))
+                    line.add_row(spinner, ProgressBar(1, self._share, width=30), f"{self._share:.0%}")
+                    live.update(line)
                 live.refresh()
 
     def _log(self) -> None:
         said = None
         while not self._over.wait(LOG_DELAY_SECONDS):
-            if said != self._stage:
-                said = self._stage
-                note(f"{said}...")
+            tenths = int(10 * (self._share or 0))
+            if said != (line := f"{self._stage}..." + (f" {tenths}0%" if tenths else "")):
+                note(said := line)

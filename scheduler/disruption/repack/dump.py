@@ -15,15 +15,17 @@ R = TypeVar("R", bound=Named)
 _CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 
 
+def is_worker(node: Node) -> bool:
+    return node.labels.keys().isdisjoint(_CONTROL_PLANE)
+
+
 class Dump:
     def __init__(self, changes: Changes, warnings: Warnings) -> None:
         self.changes = changes
         self.specs = changes.specs
         self.settings = self.all(Cluster).get(SETTINGS_NAME, Cluster(SETTINGS_NAME))
         self.nodes = self.all(Node)
-        self.workers = {
-            name for name, node in self.nodes.items() if node.labels.keys().isdisjoint(_CONTROL_PLANE)
-        }
+        self.workers = {name for name, node in self.nodes.items() if is_worker(node)}
         self.running: list[tuple[Pod, str]] = []  # each with its node
         self.pending: list[str] = []
         for pod in self.all(Pod).values():

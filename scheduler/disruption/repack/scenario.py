@@ -1,6 +1,6 @@
 """The request that asks for a dump's pods afresh, with what the dump leaves unsaid filled in."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Collection, Iterable, Iterator, Set
 
 from msgspec.structs import replace
 
@@ -23,7 +23,7 @@ from models.records import (
     Pool,
     Record,
 )
-from models.specs import PodSpec, Requirement, Selector, digest
+from models.specs import Labels, PodSpec, Requirement, Selector, digest
 from scheduler.disruption.repack.dump import Dump
 from scheduler.disruption.repack.prices import usual_labels
 
@@ -39,23 +39,27 @@ class Scenario:
         self._labels = {name: usual_labels(node) for name, node in dump.nodes.items()}
         self._specs = dict(dump.specs)
         types = dump.all(InstanceType).values()
-        self._offerings = [offering for each in types for offering in each.offerings]
+        offerings = [offering for each in types for offering in each.offerings]
         # With no NodePool to allow it, a saving may not come from a change of processor or a move to spot.
         poolless = not dump.all(NodePool)
         machines = [*(each.labels for each in types), *self._labels.values()]
         self._arches = {labels[ARCH] for labels in machines if poolless and ARCH in labels}
-        self._bars_spot = poolless and any(each.capacity_type == "spot" for each in self._offerings)
+        self._bars_spot = poolless and any(each.capacity_type == "spot" for each in offerings)
         volumes = dump.all(PersistentVolume)
         self._known_claims = {
             name for name, claim in dump.all(PersistentVolumeClaim).items() if claim.volume in volumes
         }
         self._lifted_specs: dict[tuple[str, Selector], str] = {}
+        where = Whereabouts(self._labels.values())
+        self._filled_in: list[Record] = [
+            *dump.implied_daemons,
+            *(where.pool(pool, types) for pool in dump.all(NodePool).values() or [NodePool("default")]),
+            *map(where.volume, volumes.values()),
+        ]
         self._setting: list[Record] = [
             replace(dump.settings, readiness="Assumed", expand_workloads=False, consolidation="Never"),
             *(each for each in dump.changes.apply if not isinstance(each, _REWRITTEN | _IGNORED)),
-            *dump.implied_daemons,
-            *self._pools(),
-            *self._volumes(),
+            *self._filled_in,
         ]
 
     def changes(self, kept: Set[str], closed: Set[str]) -> Changes:
@@ -79,6 +83,24 @@ class Scenario:
             # Pods are placed in this order, and a small one would take the room that spares a large node.
             pods.sort(key=self._size, reverse=True)
         return Changes((*self._setting, *nodes, *pods), warnings=dump.changes.warnings, specs=self._specs)
+
+    def as_it_runs(self, *, with_new_pods: bool) -> Changes:
+        """Every node with its pods, under settings that move none of them yet."""
+        dump, others = self._dump, self._dump.changes.apply
+        settings = replace(dump.settings, readiness="Assumed", consolidation="Never")
+        settings = replace(settings, expand_workloads=settings.expand_workloads and with_new_pods)
+        nodes = [replace(node, labels=self._labels[name]) for name, node in dump.nodes.items()]
+        pods = [
+            replace(pod, spec=self._lifted(pod, pod.node).spec)
+            if pod.node in dump.nodes and not dump.specs[pod.spec].terminating
+            else pod
+            for pod in dump.all(Pod).values()
+            if pod.node or with_new_pods
+        ]
+        rest = (each for each in others if not isinstance(each, _REWRITTEN | Bridge | Interruption))
+        return replace(
+            dump.changes, apply=(settings, *rest, *self._filled_in, *nodes, *pods), specs=self._specs
+        )
 
     def _size(self, pod: Pod) -> tuple[int, int]:
         requests = self._specs[pod.spec].requests
@@ -105,36 +127,38 @@ class Scenario:
         ):
             yield Requirement(ZONE, "In", (labels[ZONE],))
 
-    def _values(self, key: str) -> tuple[str, ...]:
-        return tuple(sorted({labels[key] for labels in self._labels.values() if key in labels}))
 
-    def _pools(self) -> Iterator[NodePool]:
-        """A pool that names no zone or region buys where the cluster is."""
-        zones, regions = self._values(ZONE), self._values(REGION)
-        offered = any(each.zone is None or each.zone in zones for each in self._offerings)
-        for pool in self._dump.all(NodePool).values() or [NodePool("default")]:
-            named = {*pool.labels, *(each.key for each in pool.requirements if each.operator == "In")}
-            if zones and offered and ZONE not in named:
-                pool = replace(pool, requirements=(*pool.requirements, Requirement(ZONE, "In", zones)))
-            if len(regions) == 1 and REGION not in named:
-                pool = replace(pool, labels=pool.labels | {REGION: regions[0]})
-            yield pool
+class Whereabouts:
+    """Where a cluster is, as the labels of its running nodes tell."""
 
-    def _volumes(self) -> Iterator[PersistentVolume]:
-        """A storage driver has its own label for the zone, which a node gets only once it runs."""
-        found = [
+    def __init__(self, nodes: Collection[Labels]) -> None:
+        self._zones, self._regions = (
+            tuple(sorted({labels[key] for labels in nodes if key in labels})) for key in (ZONE, REGION)
+        )
+        found = {
             (key, value == labels.get(ZONE))
-            for labels in self._labels.values()
+            for labels in nodes
             for key, value in labels.items()
             if key.endswith("/zone")
-        ]
-        aliases = {key for key, _ in found} - {key for key, agrees in found if not agrees}
+        }
+        self._aliases = {key for key, _ in found} - {key for key, agrees in found if not agrees}
+
+    def pool(self, pool: NodePool, catalog: Iterable[InstanceType]) -> NodePool:
+        """A pool that names no zone or region buys where the cluster is."""
+        zones, regions = self._zones, self._regions
+        offered = any(each.zone in (None, *zones) for listed in catalog for each in listed.offerings)
+        named = {*pool.labels, *(each.key for each in pool.requirements if each.operator == "In")}
+        if zones and offered and ZONE not in named:
+            pool = replace(pool, requirements=(*pool.requirements, Requirement(ZONE, "In", zones)))
+        if len(regions) == 1 and REGION not in named:
+            pool = replace(pool, labels=pool.labels | {REGION: regions[0]})
+        return pool
+
+    def volume(self, volume: PersistentVolume) -> PersistentVolume:
+        """A storage driver has its own label for the zone, which a node gets only once it runs."""
 
         def renamed(rules: Selector) -> Selector:
-            return tuple(replace(each, key=ZONE) if each.key in aliases else each for each in rules)
+            return tuple(replace(each, key=ZONE) if each.key in self._aliases else each for each in rules)
 
-        for volume in self._dump.all(PersistentVolume).values():
-            terms = volume.node_terms and tuple(
-                replace(t, labels=renamed(t.labels)) for t in volume.node_terms
-            )
-            yield replace(volume, node_terms=terms)
+        terms = volume.node_terms and tuple(replace(t, labels=renamed(t.labels)) for t in volume.node_terms)
+        return replace(volume, node_terms=terms)
