@@ -37,13 +37,6 @@ def public_data(name: str) -> Path:
     return DATA / name
 
 
-def shared_path(relative):
-    path = SHARED / relative
-    if not path.exists():
-        missing(f"../shared/{relative} is not here")
-    return path
-
-
 def vector_cases(name):
     """Parameters for each case of a vector file; without the file, one that skips."""
     path = SHARED / "vectors" / name

@@ -1,8 +1,8 @@
-"""The benchmark runs at a tiny size, and quotes its source rightly. No time is asserted."""
+"""The benchmark runs at a tiny size, and quotes the figures that its README does. No time is asserted."""
 
 from bench.packing import CASES
 from tests.bench.running import bench
-from tests.shared import public_data, shared_path
+from tests.shared import ROOT, public_data
 
 
 def test_the_packing_benchmark_prints_a_row_for_each_measure():
@@ -17,10 +17,14 @@ def test_the_packing_benchmark_prints_a_row_for_each_measure():
 
 def test_every_row_of_the_packing_table_is_a_case():
     def cost(cell):
-        return None if "left out" in cell else float(cell.split()[0].replace(",", ""))
+        return float(cell.split()[0].replace(",", "")) if cell else None
 
-    lines = shared_path("benchmarks.md").read_text().splitlines()
-    rows = [line.strip("| ").split(" | ") for line in lines if line.startswith("| `pack-")]
-    assert [(row[0].strip("`"), cost(row[5]), cost(row[2]), cost(row[4])) for row in rows] == [
-        (case.workload + (f" --pods {case.pods}" if case.pods else ""), *case[2:5]) for case in CASES
+    page = (ROOT / "bench/README.md").read_text()
+    table = page[page.index("| Workload | Pods | Podstow | Gap to bound |") :].partition("\n\n")[0]
+    header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines())
+    quoted = [
+        header.index(name) for name in ("Best known", "Karpenter (Podstow against it)", "Tuned Karpenter")
+    ]
+    assert [(row[0].strip("`"), *(cost(row[column]) for column in quoted)) for row in rows] == [
+        (case.workload, case.best_known, case.karpenter, case.tuned) for case in CASES
     ]
