@@ -211,7 +211,7 @@ def test_a_node_limit_is_met_with_larger_and_dearer_nodes():
     assert len(seats(result)) == 20 and sum(quantity for _, _, quantity in summary(result)) == 3
 
 
-def test_what_passes_a_heavy_pools_limit_goes_to_a_lighter_one():
+def test_pods_that_exceed_a_node_pools_limit_go_to_the_next_lower_weight():
     result = plan(SMALL, node_pool("reserved", weight=9, limits={"cpu": 4}), node_pool("rest"), pods("p", 14))
     assert summary(result) == [("reserved", "small", 2), ("rest", "small", 5)]
 

@@ -31,7 +31,7 @@ def pack_cheapest(problem: Problem, limits: PurchaseLimits, effort: float) -> Pa
     queue = [number for _, _, number in order]
     plan, bound = _by_weight(columns, [queue], limits, effort)
     if sum(contents(plan).values()) < len(queue) and len(problem.market.tiers) > 1:
-        # Going pool by pool may have spent on a low priority what a high one needs of a lighter pool.
+        # Going by weight, low priorities may have used the limit of a later NodePool that high ones need.
         ranks = dict.fromkeys(rank for rank, _, _ in order)
         levels = [[number for rank, _, number in order if rank == level] for level in ranks]
         plan, bound = _by_weight(columns, levels, limits, effort)
