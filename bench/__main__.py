@@ -9,24 +9,28 @@ import typer
 
 from bench.audit import audit
 from bench.backlog import backlog
+from bench.bill import bill
 from bench.faults.command import faults
 from bench.kube import kube
 from bench.packing import packing
 from bench.placement import placement
 from bench.sandboxes import sandboxes
 from bench.scaling import scaling
+from bench.timeline import timeline
 from bench.workloads import workload
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
 app.command()(placement)
 app.command()(backlog)
 app.command()(packing)
+app.command()(bill)
 app.command()(sandboxes)
 app.command()(scaling)
 app.command()(faults)
 app.command()(audit)
 app.command()(kube)
 app.command()(workload)
+app.command()(timeline)
 
 
 @app.callback()

@@ -19,20 +19,20 @@ Json = dict[str, Any]
 _ZONE = "topology.kubernetes.io/zone"
 
 
-def _amounts(quantities: dict[str, str]) -> Counter[str]:
+def amounts(quantities: dict[str, str]) -> Counter[str]:
     """The workloads state every CPU in `m` and all memory in `Mi`."""
     return Counter({name: int(text.rstrip("mMi")) for name, text in quantities.items()})
 
 
-def _demand(pods: Iterable[Json]) -> Counter[str]:
+def demand(pods: Iterable[Json]) -> Counter[str]:
     total = Counter[str]()
     for pod in pods:
         resources = pod["spec"]["containers"][0]["resources"]
-        total += _amounts(resources["requests"] | resources.get("limits", {}) | {"pods": "1"})
+        total += amounts(resources["requests"] | resources.get("limits", {}) | {"pods": "1"})
     return total
 
 
-def _admits(requirement: Json, labels: dict[str, str]) -> bool:
+def admits(requirement: Json, labels: dict[str, str]) -> bool:
     value = labels.get(requirement["key"])
     if requirement["operator"] == "Gt":
         return value is not None and int(value) > int(requirement["values"][0])
@@ -51,9 +51,9 @@ class _Plan:
             self.kinds[item["kind"]][item["metadata"]["name"]] = item
         nodes = self.kinds["Node"]
         self.pods = {f"default/{name}": pod for name, pod in self.kinds["Pod"].items()}
-        self.daemons = _demand(each["spec"]["template"] for each in self.kinds["DaemonSet"].values())
+        self.daemons = demand(each["spec"]["template"] for each in self.kinds["DaemonSet"].values())
         # A new node has a room for each type that it may be launched as.
-        self.rooms = {name: [_amounts(node["status"]["allocatable"])] for name, node in nodes.items()}
+        self.rooms = {name: [amounts(node["status"]["allocatable"])] for name, node in nodes.items()}
         self.zones = {name: node["metadata"]["labels"][_ZONE] for name, node in nodes.items()}
         self.tenants: dict[str, list[str]] = defaultdict(list)
         for placement in result["placements"]:
@@ -73,7 +73,7 @@ class _Plan:
         return [self.pods[name] for name in self.tenants.get(node, []) if name in self.pods]
 
     def _room_of(self, instance_type: Json) -> Counter[str]:
-        return _amounts(instance_type["spec"]["allocatable"]) - self.daemons
+        return amounts(instance_type["spec"]["allocatable"]) - self.daemons
 
     def _add_packing(self, packing: Json) -> Iterator[str]:
         type_names = [packing["instance_type"], *packing["instance_type_options"]]
@@ -89,7 +89,7 @@ class _Plan:
             self.tenants[name] += node["pods"]
             for type_name, option in options.items():
                 labels = option["metadata"]["labels"] | {_ZONE: zone}
-                if not all(_admits(each, labels) for each in requirements):
+                if not all(admits(each, labels) for each in requirements):
                     yield f"{name}: its NodePool does not admit {type_name} in zone {zone}"
 
     def _cost_faults(self) -> Iterator[str]:
@@ -117,7 +117,7 @@ class _Plan:
             yield f"{name} is not a node"
             return
         here = self._pods_on(name)
-        used = _demand(here)
+        used = demand(here)
         if not all(used <= room for room in self.rooms[name]):
             yield f"{name} is overcommitted: {dict(used)}"
         apps = Counter(pod["metadata"]["labels"]["app"] for pod in here)
@@ -128,16 +128,16 @@ class _Plan:
                 yield f"{name} holds {apps[app]} pods of {app}, at most {cap} allowed"
 
     def _waiting_faults(self) -> Iterator[str]:
-        spare = [self.rooms[name][0] - _demand(self._pods_on(name)) for name in self.kinds["Node"]]
+        spare = [self.rooms[name][0] - demand(self._pods_on(name)) for name in self.kinds["Node"]]
         for pool in self.kinds["NodePool"].values():
             requirements = [each for each in _requirements(pool) if each["key"] != _ZONE]
             for option in self.kinds["InstanceType"].values():
-                if all(_admits(each, option["metadata"]["labels"]) for each in requirements):
+                if all(admits(each, option["metadata"]["labels"]) for each in requirements):
                     spare.append(self._room_of(option))
         for entry in self.result["unschedulable"]:
             pod = self.pods.get(entry["name"])
             if pod and pod["spec"].keys() == {"containers"} and "annotations" not in pod["metadata"]:
-                need = _demand([pod])
+                need = demand([pod])
                 if any(need <= room for room in spare):
                     yield f"{entry['name']} is left waiting, though there is room for it"
                     return

@@ -12,19 +12,19 @@ _ZONE, _HOST, _GPU = "topology.kubernetes.io/zone", "kubernetes.io/hostname", "n
 _ZONES = ["us-east-1a", "us-east-1b", "us-east-1c"]
 
 
-def _rows(name: str) -> list[dict[str, str]]:
+def read_rows(name: str) -> list[dict[str, str]]:
     with public_data(name).open(newline="") as file:
         return list(csv.DictReader(file))
 
 
-def _pod_spec(millicpu: int, mib: int, gpus: int = 0) -> Json:
+def pod_spec(millicpu: int, mib: int, gpus: int = 0) -> Json:
     resources: Json = {"requests": {"cpu": f"{millicpu}m", "memory": f"{mib}Mi"}}
     if gpus:
         resources["limits"] = {_GPU: str(gpus)}
     return {"containers": [{"name": "main", "image": "example/app:1", "resources": resources}]}
 
 
-def _pod(name: str, app: str, spec: Json) -> Json:
+def pod_of(name: str, app: str, spec: Json) -> Json:
     metadata = {"name": name, "namespace": "default", "labels": {"app": app}}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
@@ -40,17 +40,17 @@ def _node(name: str, index: int, millicpu: int, mib: int, gpus: int = 0) -> Json
     }
 
 
-def _zone_spread(app: str) -> Json:
+def zone_spread(app: str) -> Json:
     rule = {"maxSkew": 1, "topologyKey": _ZONE, "whenUnsatisfiable": "DoNotSchedule"}
     return {"topologySpreadConstraints": [rule | {"labelSelector": {"matchLabels": {"app": app}}}]}
 
 
-def _one_per_node(app: str) -> Json:
+def one_per_node(app: str) -> Json:
     term = {"topologyKey": _HOST, "labelSelector": {"matchLabels": {"app": app}}}
     return {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}
 
 
-def _market() -> list[Json]:
+def market() -> list[Json]:
     """The EC2 catalog, a NodePool of its recent amd64 types, and three DaemonSets."""
     requirements = [
         {"key": "kubernetes.io/arch", "operator": "In", "values": ["amd64"]},
@@ -68,7 +68,7 @@ def _market() -> list[Json]:
     ]
     for name, millicpu, mib in [("network", 50, 64), ("proxy", 100, 128), ("logs", 30, 128)]:
         labels = {"app": name}
-        template = {"metadata": {"labels": labels}, "spec": _pod_spec(millicpu, mib)}
+        template = {"metadata": {"labels": labels}, "spec": pod_spec(millicpu, mib)}
         objects.append(
             {
                 "apiVersion": "apps/v1",
@@ -77,7 +77,7 @@ def _market() -> list[Json]:
                 "spec": {"selector": {"matchLabels": labels}, "template": template},
             }
         )
-    for row in _rows("ec2-us-east-1.csv"):
+    for row in read_rows("ec2-us-east-1.csv"):
         columns = [key for key, value in row.items() if key.startswith("label:") and value]
         labels = {key.removeprefix("label:"): row[key] for key in columns}
         room = {key: row[key] or "0" for key in ("cpu", "memory", "pods", _GPU)}
@@ -95,18 +95,18 @@ def _market() -> list[Json]:
 def _openb_nodes() -> list[Json]:
     return [
         _node(row["sn"], index, int(row["cpu_milli"]), int(row["memory_mib"]), int(row["gpu"]))
-        for index, row in enumerate(_rows("openb_node_list_all_node.csv"))
+        for index, row in enumerate(read_rows("openb_node_list_all_node.csv"))
     ]
 
 
 def _openb_pods(keep: Callable[[dict[str, str]], bool] = lambda row: True) -> list[Json]:
     return [
-        _pod(
+        pod_of(
             row["name"],
             "openb",
-            _pod_spec(int(row["cpu_milli"]), int(row["memory_mib"]), int(row["num_gpu"])),
+            pod_spec(int(row["cpu_milli"]), int(row["memory_mib"]), int(row["num_gpu"])),
         )
-        for row in _rows("openb_pod_list_default.csv")
+        for row in read_rows("openb_pod_list_default.csv")
         if keep(row)
     ]
 
@@ -114,7 +114,7 @@ def _openb_pods(keep: Callable[[dict[str, str]], bool] = lambda row: True) -> li
 def _dlrm_pods() -> list[Json]:
     """The instances that were running when the trace began, grouped by app, role and traced per-node cap."""
     pods = []
-    for row in _rows("disaggregated_DLRM_trace.csv"):
+    for row in read_rows("disaggregated_DLRM_trace.csv"):
         if row["creation_time"]:
             continue
         cap = row["max_instance_per_node"].replace("-1", "any")
@@ -124,7 +124,7 @@ def _dlrm_pods() -> list[Json]:
             int(float(row["memory_request"]) * 1024),
             int(row["gpu_request"]),
         )
-        pods.append(_pod(row["instance_sn"].replace("_", "-"), app, _pod_spec(*size)))
+        pods.append(pod_of(row["instance_sn"].replace("_", "-"), app, pod_spec(*size)))
         if cap != "any":
             pods[-1]["metadata"]["annotations"] = {"podstow.io/group": app, "podstow.io/max-per-node": cap}
     return pods
@@ -138,12 +138,12 @@ def _web_pods(rng: random.Random, count: int, available: bool = False) -> list[J
         millicpu = rng.choice([50, 100, 100, 250, 250, 500, 500, 1000, 1000, 2000, 4000])
         mib = int(millicpu * 1.024 * rng.choice([0.5, 1, 2, 2, 4, 4, 8])) + rng.choice([0, 64, 128])
         replicas = min(int(rng.paretovariate(1.2) * 2), 200)
-        spec = _pod_spec(millicpu, mib)
+        spec = pod_spec(millicpu, mib)
         if available:
             spec |= rng.choice(
-                [{}, _zone_spread(app), _one_per_node(app) if replicas <= 12 else _zone_spread(app)]
+                [{}, zone_spread(app), one_per_node(app) if replicas <= 12 else zone_spread(app)]
             )
-        pods += [_pod(f"{app}-{index}", app, spec) for index in range(replicas)]
+        pods += [pod_of(f"{app}-{index}", app, spec) for index in range(replicas)]
     return pods[:count]
 
 
@@ -153,12 +153,12 @@ def _unique_pods(rng: random.Random, count: int) -> list[Json]:
     for index in range(count):
         millicpu = int(min(16000, rng.lognormvariate(6.2, 1.1))) + 10
         mib = int(min(100000, millicpu * rng.lognormvariate(1, 0.8))) + 16
-        pods.append(_pod(f"job-{index}", f"job-{index}", _pod_spec(millicpu, mib)))
+        pods.append(pod_of(f"job-{index}", f"job-{index}", pod_spec(millicpu, mib)))
     return pods
 
 
 def _replicas(count: int, extra: Json) -> list[Json]:
-    return [_pod(f"web-{index}", "web", _pod_spec(100, 500) | extra) for index in range(count)]
+    return [pod_of(f"web-{index}", "web", pod_spec(100, 500) | extra) for index in range(count)]
 
 
 def _fleet(count: int = 5000) -> list[Json]:
@@ -169,14 +169,14 @@ def _fleet(count: int = 5000) -> list[Json]:
 GENERATORS: dict[str, Callable[[random.Random, int | None], list[Json]]] = {
     "place-openb": lambda rng, n: _openb_nodes() + _openb_pods()[:n],
     "place-basic": lambda rng, n: _fleet() + _replicas(n or 10000, {}),
-    "place-spread": lambda rng, n: _fleet() + _replicas(n or 2000, _zone_spread("web")),
-    "place-anti": lambda rng, n: _fleet() + _replicas(n or 1000, _one_per_node("web")),
+    "place-spread": lambda rng, n: _fleet() + _replicas(n or 2000, zone_spread("web")),
+    "place-anti": lambda rng, n: _fleet() + _replicas(n or 1000, one_per_node("web")),
     "place-unique": lambda rng, n: _fleet() + _unique_pods(rng, n or 10000),
     "place-ha": lambda rng, n: _fleet() + _web_pods(rng, n or 10000, available=True),
-    "pack-openb": lambda rng, n: _market() + (rng.sample(_openb_pods(), n) if n else _openb_pods()),
-    "pack-openb-cpu": lambda rng, n: _market() + _openb_pods(lambda row: row["num_gpu"] == "0")[:n],
-    "pack-dlrm": lambda rng, n: _market() + _dlrm_pods()[:n],
-    "pack-web": lambda rng, n: _market() + _web_pods(rng, n or 5000),
-    "pack-ha": lambda rng, n: _market() + _web_pods(rng, n or 2000, available=True),
-    "pack-unique": lambda rng, n: _market() + _unique_pods(rng, n or 2000),
+    "pack-openb": lambda rng, n: market() + (rng.sample(_openb_pods(), n) if n else _openb_pods()),
+    "pack-openb-cpu": lambda rng, n: market() + _openb_pods(lambda row: row["num_gpu"] == "0")[:n],
+    "pack-dlrm": lambda rng, n: market() + _dlrm_pods()[:n],
+    "pack-web": lambda rng, n: market() + _web_pods(rng, n or 5000),
+    "pack-ha": lambda rng, n: market() + _web_pods(rng, n or 2000, available=True),
+    "pack-unique": lambda rng, n: market() + _unique_pods(rng, n or 2000),
 }

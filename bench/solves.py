@@ -3,11 +3,12 @@
 import multiprocessing
 import re
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from msgspec.structs import replace
 
@@ -19,6 +20,8 @@ from models.records import SETTINGS_NAME, Cluster
 from scheduler import engine
 from scheduler.config import Config
 from scheduler.state import ClusterState
+
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,9 +40,13 @@ class Solve:
 
 
 def solve(manifests: bytes, packer: Literal["cost", "classic"] = "cost") -> Solve:
-    """In a new process, so that neither caches nor memory carry over from another solve."""
+    return in_new_process(_solve, manifests, packer)
+
+
+def in_new_process(function: Callable[..., Value], *arguments: object) -> Value:
+    """So that neither caches nor memory carry over from another measure."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_solve, manifests, packer).result()
+        return process.submit(function, *arguments).result()
 
 
 def _solve(manifests: bytes, packer: Literal["cost", "classic"]) -> Solve:
