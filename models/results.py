@@ -75,6 +75,33 @@ class Result(TypedDict):
     explanations: NotRequired[dict[str, Explanation]]
 
 
+class MovedNodeResult(TypedDict):
+    name: str
+    instance_type: str
+    price: float
+
+
+class MovedPod(TypedDict):
+    pod: str
+    node: str
+    target: str
+    successor: str  # its own name, unless a pool replaces it
+
+
+class PlannedMove(TypedDict):
+    name: str | None  # None for the release of a node that is empty already
+    reason: str
+    old: list[MovedNodeResult]
+    new: list[MovedNodeResult]
+    pods: list[MovedPod]
+    saving: float  # per hour
+
+
+class MovesResult(Result):
+    moves: list[PlannedMove]  # in order
+    blocked: dict[str, str]  # the nodes that no move may empty, and why
+
+
 class RunningNode(TypedDict):
     name: str
     instance_type: str | None
@@ -95,7 +122,7 @@ class Repack(TypedDict):
     pending: list[str]
 
 
-class RepackResult(Result):
+class RepackResult(MovesResult):
     repack: Repack
 
 

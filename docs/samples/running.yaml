@@ -51,19 +51,28 @@ items:
       containers: [{name: main, image: example/app, resources: {requests: {cpu: 6000m, memory: 10Gi}}}]
   - apiVersion: v1
     kind: Pod
-    metadata: {name: web-0, namespace: shop}
+    metadata:
+      name: web-0
+      namespace: shop
+      ownerReferences: [{kind: ReplicaSet, name: web, controller: true}]
     spec:
       nodeName: node-2
       containers: [{name: main, image: example/app, resources: {requests: {cpu: 1500m, memory: 2Gi}}}]
   - apiVersion: v1
     kind: Pod
-    metadata: {name: web-1, namespace: shop}
+    metadata:
+      name: web-1
+      namespace: shop
+      ownerReferences: [{kind: ReplicaSet, name: web, controller: true}]
     spec:
       nodeName: node-3
       containers: [{name: main, image: example/app, resources: {requests: {cpu: 1500m, memory: 2Gi}}}]
   - apiVersion: v1
     kind: Pod
-    metadata: {name: search, namespace: shop}
+    metadata:
+      name: search
+      namespace: shop
+      ownerReferences: [{kind: ReplicaSet, name: search, controller: true}]
     spec:
       nodeName: node-4
       containers: [{name: main, image: example/app, resources: {requests: {cpu: 2000m, memory: 4Gi}}}]

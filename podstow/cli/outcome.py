@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from models.results import RepackResult, Result
+from models.results import MovesResult, RepackResult, Result
 from podstow.cli.exits import Failure
 from podstow.cli.output.streams import write, write_json
 from podstow.cli.output.words import count
@@ -18,6 +18,16 @@ def show_result(result: Result, output: str, *, all_rows: bool, strict: bool) ->
         from podstow.cli.output.result import result_report
 
         result_report(result, all_rows).show()
+    _enforce(result, strict)
+
+
+def show_moves(result: MovesResult, output: str, *, all_rows: bool, strict: bool) -> None:
+    if output == "json":
+        write_json(result)
+    else:
+        from podstow.cli.output.result import moves_report
+
+        moves_report(result, all_rows).show()
     _enforce(result, strict)
 
 

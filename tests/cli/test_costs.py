@@ -25,17 +25,9 @@ def test_a_packing_shows_its_fullness_and_runner_up_and_then_the_total():
     )
 
 
-def test_the_json_of_a_repack_is_the_result_and_one_more_key():
+def test_the_json_of_a_repack_is_the_result_with_its_moves_and_costs():
     result = podstow_json("plan", "-", "--repack", "--strict", stdin=DUMP)
-    assert list(result) == [
-        "placements",
-        "packings",
-        "allocations",
-        "unschedulable",
-        "cost",
-        "warnings",
-        "repack",
-    ]
+    assert list(result) == [*podstow_json("plan", "-", stdin=DUMP), "moves", "blocked", "repack"]
     assert result["repack"]["saving"] == 9
 
 

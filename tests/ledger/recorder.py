@@ -35,11 +35,11 @@ class Recorder:
         plan = self._decide((Request(request.id, changes),))
         assert plan.outcomes[request.id].error is None, plan.outcomes[request.id].error
         while plan.pack_at:
-            plan = self._decide(proposal=engine.propose(self.state, self.time, self.config))
+            plan = self._decide(proposal=engine.propose(self.state, self.now(), self.config))
         return request.id
 
     def _decide(self, requests=(), proposal=None):
-        batch = Batch(datetime.now(UTC), requests, proposal)
+        batch = Batch(self.now(), requests, proposal)
         plan = engine.decide(self.state, batch, self.config)
         commit_plan(self.database, self.cluster_id, batch, plan, Effort(engine.ENGINE_VERSION))
         self.state.commit()
@@ -47,6 +47,9 @@ class Recorder:
         self.events += len(plan.events)
         self.record(plan)
         return plan
+
+    def now(self):
+        return datetime.now(UTC)
 
     def record(self, plan):
         """A subclass may keep what it needs of each batch."""

@@ -44,6 +44,20 @@ def plan(
     repack: Annotated[
         bool, typer.Option("--repack", help="Compare a running cluster's cost with its pods packed afresh.")
     ] = False,
+    consolidation: Annotated[
+        options.ConsolidationMode | None,
+        typer.Option(
+            case_sensitive=False, help="List the moves that would pay; Act also makes them in the plan."
+        ),
+    ] = None,
+    eviction_cost: Annotated[
+        float | None,
+        typer.Option(
+            metavar="AMOUNT",
+            parser=options.eviction_cost,
+            help="What one eviction counts as, in the catalog's currency.",
+        ),
+    ] = None,
     config_file: options.ConfigFile = None,
     explain: Annotated[
         bool, typer.Option("--explain", help="Show how each node fared for each pod.")
@@ -64,8 +78,9 @@ def plan(
     with collector_paused():
         from models.manifests import read_changes
         from models.manifests.limits import read_limits
+        from models.records import Cluster
         from podstow.cli.files import read_sources
-        from podstow.cli.outcome import show_repack, show_result
+        from podstow.cli.outcome import show_moves, show_repack, show_result
         from podstow.cli.output.progress import Progress
         from podstow.cli.output.words import count
         from scheduler.engine import simulate
@@ -87,19 +102,32 @@ def plan(
             changes = _on_live_cluster(changes, kubeconfig, context, config.profiles, repack=repack)
         progress.stage(f"Planning {count(len(changes.apply), 'object')}")
         changes = _with_settings(
-            changes, profile=profile, packer=packer, allocator=allocator, pack_effort=effort
+            changes,
+            profile=profile,
+            packer=packer,
+            allocator=allocator,
+            pack_effort=effort,
+            consolidation=consolidation,
+            eviction_cost=eviction_cost,
         )
+        moving = any(type(each) is Cluster and each.consolidation != "Never" for each in changes.apply)
         try:
             if repack:
                 from scheduler.disruption.repack import comparison
 
                 compared = comparison.repack(changes, datetime.now(UTC), config, explain=explain)
+            elif moving:
+                from scheduler.disruption.repack.rehearsal import consolidate
+
+                moved = consolidate(changes, datetime.now(UTC), config, explain=explain)
             else:
                 result = simulate(ClusterState(), changes, datetime.now(UTC), config, explain=explain)
         except Forbidden as error:
             raise Failure(str(error), BAD_INPUT) from None
     if repack:
         show_repack(compared, output, all_rows=all_rows, strict=strict)
+    elif moving:
+        show_moves(moved, output, all_rows=all_rows, strict=strict)
     else:
         show_result(result, output, all_rows=all_rows, strict=strict)
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from models.results import Repack, RepackResult, RunningNode
 from podstow.cli.output import sections
+from podstow.cli.output.planned_moves import move_tables, moves_fact
 from podstow.cli.output.report import Report
 from podstow.cli.output.result import result_details
 from podstow.cli.output.words import count, price
@@ -14,6 +15,7 @@ def repack_report(result: RepackResult, all_rows: bool) -> Report:
     kept = [node for node in repack["nodes"] if node["kept"]]
     retired = [node for node in repack["nodes"] if not node["kept"]]
     _costs(report, repack, kept, sum(each["node_quantity"] for each in result["packings"]))
+    moves_fact(report, result)
     if unpriced := repack["unpriced"]:
         text = f"{count(len(unpriced), 'node')}, in neither cost: {report.names(unpriced)}"
         report.fact("Unpriced", text, "bold yellow")
@@ -39,6 +41,7 @@ def repack_report(result: RepackResult, all_rows: bool) -> Report:
             ],
         )
     result_details(report, result)
+    move_tables(report, result)
     return report
 
 

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 
-from models.results import Explanation, Result
+from models.results import Explanation, MovesResult, Result
 from podstow.cli.output import sections
+from podstow.cli.output.planned_moves import move_tables, moves_fact
 from podstow.cli.output.report import Report
 from podstow.cli.output.words import count
 
@@ -14,6 +15,15 @@ COMPARED_NODES = 3
 def result_report(result: Result, all_rows: bool) -> Report:
     report = Report(all_rows)
     _summary(report, result)
+    result_details(report, result)
+    return report
+
+
+def moves_report(result: MovesResult, all_rows: bool) -> Report:
+    report = Report(all_rows)
+    _summary(report, result)
+    moves_fact(report, result)
+    move_tables(report, result)
     result_details(report, result)
     return report
 

@@ -35,7 +35,7 @@ def page(runs: Sequence[Simulation]) -> str:
 <h1>Podstow simulation</h1><p>{escape(headline(runs[0]))}</p>
 <h2>Cost and floor over time</h2>
 {"".join(_chart(runs))}
-<p>The floor is what the pods would cost if they could be cut up to fill the cheapest nodes exactly.</p>
+<p>The floor is a lower bound on what the pods could cost, as if nodes came in fractions.</p>
 <h2>Totals</h2>
 <table><thead>{_row(header, "th")}</thead><tbody>{"".join(_row(each, "td") for each in rows)}</tbody></table>
 {f"<h2>Warnings</h2><ul>{notes}</ul>" if notes else ""}

@@ -13,6 +13,7 @@ from scheduler.config import Config
 from scheduler.disruption.repack.bound import new_node_bound
 from scheduler.disruption.repack.dump import Dump
 from scheduler.disruption.repack.prices import Quote, overstated, quote
+from scheduler.disruption.repack.rehearsal import Rehearsal
 from scheduler.disruption.repack.scenario import Scenario
 from scheduler.engine import simulate
 from scheduler.framework.cycle import Forbidden
@@ -40,9 +41,11 @@ def repack(changes: Changes, now: datetime, config: Config, *, explain: bool = F
     for name, lack in unpriced.items():
         outcome = "it is kept and counts in neither cost" if comparable else "the cost now is unknown"
         warnings.add(f"{lack}, so {outcome}", f"Node {name}")
-    kept = (unpriced if comparable else {}) | dump.anchors()
-
     scenario, homes = Scenario(dump), {pod.name: node for pod, node in dump.running}
+    rehearsal = Rehearsal(dump, scenario.as_it_runs(with_new_pods=False), now, config)
+    kept = rehearsal.protected() | (unpriced if comparable else {}) | dump.anchors()
+    blocked, moves = rehearsal.staying(), rehearsal.moves(warnings)
+
     rounds = 0
     while True:
         afresh = scenario.changes(kept.keys(), closed=unpriced.keys())
@@ -61,7 +64,12 @@ def repack(changes: Changes, now: datetime, config: Config, *, explain: bool = F
                 warnings.add(f"{excess}, so new nodes may hold less than planned", f"Node {name}")
     result["warnings"] += warnings.lines()
     bound = new_node_bound(afresh, result["cost"], dump.settings.node_fee)
-    return {**result, "repack": _summary(dump, quotes, kept, result, bound, comparable)}
+    return {
+        **result,
+        "moves": moves,
+        "blocked": blocked,
+        "repack": _summary(dump, quotes, kept, result, bound, comparable),
+    }
 
 
 def _total(prices: Iterable[float | None]) -> float:

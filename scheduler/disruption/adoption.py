@@ -1,0 +1,44 @@
+"""Makes a node that something else launched a bought one, so that it may be moved and released."""
+
+from msgspec.structs import replace
+
+from models.records import InstanceType, Node, Packing
+from scheduler.disruption.repack.prices import quote
+from scheduler.framework.cycle import Cycle
+from scheduler.packing.market import daemon_charges
+from scheduler.state.index import pool_name
+from scheduler.state.node_pools import fingerprints, node_pools
+from scheduler.state.table import NodeTable
+
+
+def adopt(cycle: Cycle, nodes: list[Node]) -> dict[str, str]:
+    """Each at the catalog's price, in the NodePool that its label names, or else the first by weight.
+
+    Its age and drift count from now. Gives the nodes that have no price, and why.
+    """
+    state, pools, unpriced = cycle.state, node_pools(cycle.state), {}
+    first = min(pools.values(), key=lambda pool: (-pool.weight, pool.name))
+    packings: dict[object, str] = {}
+    for node, charge in zip(nodes, daemon_charges(state, NodeTable(nodes, {})), strict=True):
+        kind, price, lack = quote(node, state.all(InstanceType), state.settings.node_fee)
+        if kind is None or price is None:
+            unpriced[node.name] = lack
+            continue
+        pool = pools.get(pool_name(node) or "", first)
+        # Revision 0 is before every request, so that no result lists it as a purchase.
+        if (key := (pool.name, kind, price)) not in packings:
+            name = packings[key] = cycle.fresh_name("Packing", "packing")
+            packing = Packing(name, pool.name, kind, (kind,), price, 0, "adopted", price, 0, None, (price,))
+            state.put("packing.adopted", packing)
+        purchase = replace(
+            charge,
+            packing=packings[key],
+            node_pool=pool.name,
+            instance_type=kind,
+            price=price,
+            arrived=True,
+            time=cycle.now,
+            **fingerprints(pool),
+        )
+        state.put("node.adopted", replace(node, purchase=purchase))
+    return unpriced
