@@ -56,7 +56,7 @@ def search_rows(nodes: int, seed: int, *, claims: bool) -> Iterator[Row]:
 def _requests(nodes: int, seed: int) -> Iterator[list[Json]]:
     """Pods that clash over a port have one node bought each, and finish once the others have come."""
     web = Workload.named("pack-web", nodes * _PODS_PER_NODE, seed)
-    spec = pod_spec(1, 1) | {"nodeSelector": {"node.kubernetes.io/instance-type": _TYPE}}
+    spec: Json = pod_spec(1, 1) | {"nodeSelector": {"node.kubernetes.io/instance-type": _TYPE}}
     spec["containers"][0]["ports"] = [{"containerPort": 80, "hostPort": 80}]
     openers = [pod_of(f"opener-{number}", "opener", spec) for number in range(nodes)]
     yield web.setting + openers

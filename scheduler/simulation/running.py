@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -63,7 +62,7 @@ class _Run:
         self._world = World(state, terms.boot, terms.restart)
         self._now = 0.0
         self._requests = 0
-        self._samples: list[Sample] = []
+        self._floors: list[float] = []
         self._sampled: tuple[object, float] = None, 0.0
         self._warnings: dict[str, tuple[str, int]] = {}  # the first of each kind, and how many differ from it
         self.advance(0, Step(0, Changes((Cluster(SETTINGS_NAME),))))
@@ -75,7 +74,7 @@ class _Run:
 
     @property
     def _next_sample(self) -> float:
-        return len(self._samples) * SAMPLE_SECONDS
+        return len(self._floors) * SAMPLE_SECONDS
 
     def advance(self, now: float, step: Step | None = None) -> None:
         self._now, moment = now, self._terms.start + timedelta(seconds=now)
@@ -127,10 +126,22 @@ class _Run:
         fitting = Fitting(state, self._config.profile_of(state))
         if (key := (fitting.market, sorted(pod.spec for pod in pods))) != self._sampled[0]:
             self._sampled = key, Appraisal(pods, fitting).floor
-        cost = math.fsum(node.purchase.price for node in bought if node.purchase)
-        self._samples.append(
-            {"at": self._next_sample, "cost": round(cost, 6), "floor": round(self._sampled[1], 6)}
-        )
+        self._floors.append(self._sampled[1])
+
+    def _samples(self) -> list[Sample]:
+        """Each with the mean cost until the next. Pods may go meanwhile, so the floor is held to that."""
+        end, spent = self._now, [0.0] * len(self._floors)
+        for node in self._world.nodes.values():
+            since, until = node["launched"], end if node["terminated"] is None else node["terminated"]
+            for number in range(int(since // SAMPLE_SECONDS), math.ceil(until / SAMPLE_SECONDS)):
+                at = number * SAMPLE_SECONDS
+                spent[number] += node["price"] * (min(until, at + SAMPLE_SECONDS) - max(since, at))
+        samples: list[Sample] = []
+        for number, floor in enumerate(self._floors):
+            at = number * SAMPLE_SECONDS
+            cost = spent[number] / min(SAMPLE_SECONDS, end - at)
+            samples.append({"at": at, "cost": round(cost, 6), "floor": round(min(floor, cost), 6)})
+        return samples
 
     def result(self) -> Simulation:
         world, end, settings = self._world, self._now, self._state.settings
@@ -146,18 +157,15 @@ class _Run:
             length(life.since, life.until if life.first_ran is None else life.first_ran)
             for life in world.lives
         ]
-        spans = pairwise([*(each["at"] for each in self._samples), end])
-        floor = math.fsum(
-            each["floor"] * length(*span) for each, span in zip(self._samples, spans, strict=True)
-        )
+        samples = self._samples()
+        bill = math.fsum(node["price"] * length(node["launched"], node["terminated"]) for node in nodes)
+        floor = math.fsum(each["floor"] * min(SAMPLE_SECONDS, end - each["at"]) for each in samples)
         return {
             "consolidation": settings.consolidation,
             "eviction_cost": settings.eviction_cost,
             "seconds": end,
-            "bill": round(
-                math.fsum(n["price"] * length(n["launched"], n["terminated"]) for n in nodes) / _HOUR, 6
-            ),
-            "lower_bound": round(floor / _HOUR, 6),
+            "bill": round(bill / _HOUR, 6),
+            "lower_bound": round(min(floor, bill) / _HOUR, 6),  # the samples are rounded
             "evictions": world.evictions,
             "evictions_per_pod_day": round(world.evictions * _DAY / lived, 4) if lived else 0.0,
             "moves": world.moves,
@@ -170,6 +178,6 @@ class _Run:
                 text + (f" (and {more:,} more like it)" if more else "")
                 for text, more in self._warnings.values()
             ],
-            "samples": self._samples,
+            "samples": samples,
             "history": {"nodes": nodes, "stays": stays},
         }

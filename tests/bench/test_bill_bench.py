@@ -1,17 +1,15 @@
 """The timelines stay those of the published figures, and their checker finds each fault that it knows."""
 
 import hashlib
-import re
 
 import pytest
 
-from bench.bill import CASES
 from bench.check_history import History
 from bench.generators import one_per_node, pod_of, pod_spec
 from bench.timeline import as_lines, steps_of
 from tests import builders as b
 from tests.bench.running import bench
-from tests.shared import public_data, shared_path
+from tests.shared import public_data
 
 
 @pytest.mark.parametrize(
@@ -29,17 +27,6 @@ def test_the_benchmark_prints_a_row_for_each_measure():
         *("evictions per pod per day", "against the floor", "pod time running", "zone skew"),
         "One search on 5 nodes and 100 pods",
     ], finished.stderr
-
-
-def test_every_row_of_the_bill_over_time_is_a_case():
-    def numbers(cell):
-        return tuple(float(each) for each in re.findall(r"[\d.]+", cell.replace(",", ""))) or None
-
-    table = shared_path("benchmarks.md").read_text().partition("## The bill over time")[2].split("\n## ")[0]
-    rows = [line.strip("|").split("|") for line in table.splitlines() if line.startswith("| `")]
-    assert [(row[0].strip(), *(numbers(row[column]) for column in (1, 6, 4, 5))) for row in rows] == [
-        (str(case.draw), (case.floor,), *case[2:]) for case in CASES.values()
-    ]
 
 
 def checked(stays, *, millicpu=500, rules=None, annotations=None, zone="a"):

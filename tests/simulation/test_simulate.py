@@ -40,6 +40,14 @@ def test_a_node_is_billed_from_its_launch_and_runs_pods_once_it_has_booted(tmp_p
     assert result["lower_bound"] == pytest.approx(1, abs=0.001)
 
 
+def test_the_floor_stays_under_the_bill_when_pods_go_between_samples():
+    result = podstow_json("simulate", "-", stdin=lines((0, *CATALOG, web(16)), (100, web(0)), (900,)))
+    first, second = result["samples"]
+    assert 0 < first["floor"] <= first["cost"] < 7 and second["floor"] == 0
+    assert (first["cost"] * 600 + second["cost"] * 300) / 3600 == pytest.approx(result["bill"], abs=1e-5)
+    assert 0 < result["lower_bound"] <= result["bill"]
+
+
 def test_a_dearer_eviction_gives_a_calmer_and_dearer_run():
     options = ("--eviction-cost=0.02", "--eviction-cost=1000")
     cheap, dear = podstow_json("simulate", "-", *options, stdin=SCALED_DOWN)["runs"]

@@ -125,7 +125,7 @@ class Rehearsal:
         for event in plan.events:
             if isinstance(eviction := event.record, Eviction) and event.type == "eviction.done":
                 evicted.setdefault(eviction.move, []).append(eviction)
-        retired = set()
+        retired = set[str]()
         for event in plan.events:
             if isinstance(move := event.record, Move):
                 retired.update(each.name for each in move.old)
