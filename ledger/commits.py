@@ -103,13 +103,14 @@ def _write_batch(writes: Writes, cluster_id: int, batch: Batch, plan: Plan, effo
     shared = {"cluster_id": cluster_id, "revision": plan.revision}
     writes.insert(batches, shared, {name: [value] for name, value in row.items()})
     write_configuration(writes, effort.configuration)
+    solving = "search_seconds" if batch.proposal and batch.proposal.search else "pack_seconds"
     count_batch(
         writes,
         cluster_id,
-        plan.outcomes.values(),
+        plan,
         batch_requests=len(batch.requests),
         decide_seconds=effort.decide_seconds,
-        pack_seconds=effort.pack_seconds,
+        **{solving: effort.pack_seconds},
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any, Generic, Literal, NotRequired, TypeVar
 # pydantic reads typing.TypedDict only from Python 3.12 on.
 from typing_extensions import TypedDict
 
-from models.results import Allocation, PackingResult, Placement, Result, Unschedulable
+from models.results import Allocation, Evicted, PackingResult, Placement, Result, Unschedulable
 
 Item = TypeVar("Item")
 Status = Literal["queued", "packing", "done", "failed"]
@@ -153,6 +153,45 @@ class NodeItem(TypedDict):
     claim_count: int
     revision: int
     time: str
+    closed: bool  # it takes no new pod, since it is in a move or interrupted
+    move: str | None  # the move that is emptying it
+    interrupted: bool
+
+
+class MovedNodeItem(TypedDict):
+    name: str | None  # null for a node that is only advised
+    instance_type: str
+    price: float
+
+
+class MoveItem(TypedDict):
+    """A move in its latest phase. `saving` is the hourly price of the old nodes less that of the new."""
+
+    name: str
+    reason: str
+    phase: Literal["Advised", "Withdrawn", "Moving", "Done", "Failed"]
+    old: list[MovedNodeItem]
+    new: list[MovedNodeItem]
+    pods: int  # how many it set out to evict
+    saving: float
+    cause: str | None  # why it failed
+    started: str
+    ended: str | None
+    revision: int
+    time: str
+
+
+class EvictionItem(Evicted):
+    """A pod that was asked to leave `node`. `for` names the move, which held room on `target`."""
+
+    phase: Literal["Evicting", "Gone", "Done"]
+    target: str
+    controller: str | None
+    successor: str | None  # the pod that was made in its place, or the pod itself
+    asked: str
+    ended: str | None
+    revision: int
+    time: str
 
 
 class EventItem(TypedDict):
@@ -232,6 +271,40 @@ class QueueStatus(TypedDict):
     oldest_seconds: float
 
 
+class Obstacle(TypedDict):
+    """The nodes that one kind of obstacle keeps. `message` says why `node`, the most wasteful, stays."""
+
+    obstacle: str
+    nodes: int
+    waste: float  # per hour
+    node: str
+    message: str
+
+
+class LastSearch(TypedDict):
+    """What the last search for moves found. No nodes could have held the pods for less than `floor`."""
+
+    time: str
+    hourly: float
+    floor: float
+    above_floor: float
+    blocked: list[Obstacle]
+
+
+class MoveFigures(TypedDict):
+    """Savings are per hour. `saved` adds up those of the finished consolidation moves, as they were made."""
+
+    under_way: int
+    under_way_saving: float
+    advised: int
+    advised_saving: float
+    done: int
+    failed: int
+    evictions: int  # those that are done
+    saved: float
+    search: LastSearch | None
+
+
 class ClusterStatus(TypedDict):
     """`queued`, `done` and `failed` count requests. The cost is that of the nodes that Podstow bought."""
 
@@ -242,6 +315,7 @@ class ClusterStatus(TypedDict):
     failed: int
     pending_pods: int
     hourly_cost: float
+    moves: MoveFigures
 
 
 class Bucket(TypedDict):
@@ -267,3 +341,4 @@ class ServiceStatus(TypedDict):
     batch_requests: Distribution
     decide_seconds: Distribution
     pack_seconds: Distribution
+    search_seconds: Distribution

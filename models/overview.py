@@ -5,6 +5,7 @@ from typing import Literal
 # pydantic reads typing.TypedDict only from Python 3.12 on.
 from typing_extensions import TypedDict
 
+from models.items import MoveItem
 from models.results import RunnerUp
 
 
@@ -20,6 +21,7 @@ class NodeMap(TypedDict):
     names: list[str]
     planned: list[bool]
     unschedulable: list[bool]
+    closed: list[bool]
     pods: list[int]
     # From the purchase, or else from the node's well-known labels.
     node_pool: list[str | None]
@@ -106,6 +108,14 @@ class WaitingGroups(TypedDict):
     pods: int
     sandboxes: int
     groups: list[WaitingGroup]
+
+
+class LatestMoves(TypedDict):
+    """Some of the moves that are under way or advised, and the last few that ended. Newest first."""
+
+    revision: int
+    standing: list[MoveItem]
+    ended: list[MoveItem]
 
 
 class Match(TypedDict):

@@ -7,7 +7,7 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
-from models.items import Distribution, ServiceStatus
+from models.items import Distribution, MoveFigures, ServiceStatus
 
 
 def exposition(status: ServiceStatus) -> bytes:
@@ -38,6 +38,40 @@ class _StatusCollector(Collector):
         yield _histogram("batch_requests", "Requests in a batch.", self.status["batch_requests"])
         yield _histogram("decide_seconds", "The engine's time on a batch.", self.status["decide_seconds"])
         yield _histogram("pack_seconds", "The packer's time on a proposal.", self.status["pack_seconds"])
+        yield _histogram("search_seconds", "The time of a search for moves.", self.status["search_seconds"])
+        yield from _moves({cluster["name"]: cluster["moves"] for cluster in clusters})
+
+
+def _moves(clusters: Mapping[str, MoveFigures]) -> Iterator[Metric]:
+    standing = _family("moves", "Moves that are under way or advised.", "phase")
+    saving = _family("moves_hourly_saving", "What those moves would take off the hourly cost.", "phase")
+    finished = CounterMetricFamily(
+        "podstow_moves_finished", "Moves that have ended.", labels=["cluster", "outcome"]
+    )
+    evictions = CounterMetricFamily("podstow_evictions", "Evictions that are done.", labels=["cluster"])
+    saved = _family("hourly_saved", "The sum by which finished consolidation moves lowered the hourly cost.")
+    above = _family("hourly_above_floor", "The hourly cost less its floor, at the last search for moves.")
+    blocked = _family("blocked_nodes", "Nodes that may not be moved, at the last search.", "obstacle")
+    waste = _family("blocked_hourly_waste", "The price of those nodes, less their pods' worth.", "obstacle")
+    for name, figures in clusters.items():
+        standing.add_metric([name, "Moving"], figures["under_way"])
+        standing.add_metric([name, "Advised"], figures["advised"])
+        saving.add_metric([name, "Moving"], figures["under_way_saving"])
+        saving.add_metric([name, "Advised"], figures["advised_saving"])
+        finished.add_metric([name, "done"], figures["done"])
+        finished.add_metric([name, "failed"], figures["failed"])
+        evictions.add_metric([name], figures["evictions"])
+        saved.add_metric([name], figures["saved"])
+        if search := figures["search"]:
+            above.add_metric([name], search["above_floor"])
+            for each in search["blocked"]:
+                blocked.add_metric([name, each["obstacle"]], each["nodes"])
+                waste.add_metric([name, each["obstacle"]], each["waste"])
+    yield from (standing, saving, finished, evictions, saved, above, blocked, waste)
+
+
+def _family(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"podstow_{name}", meaning, labels=["cluster", *labels])
 
 
 def _gauge(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:

@@ -20,7 +20,7 @@ from api.parameters import (
 )
 from api.replies import invalid, refusals, reply
 from api.routes import live
-from ledger.audit import events, history, nodes, pods, sandboxes
+from ledger.audit import events, history, moves, nodes, pods, sandboxes
 from ledger.audit.paging import Key, NotReached, Slice, View, keep_to_indexes, open_view
 from models import items
 from models.items import Page
@@ -91,6 +91,18 @@ async def list_pending(request: Request, cluster: ClusterName, options: Filtered
 async def list_nodes(request: Request, cluster: ClusterName, options: Filtered) -> Response:
     """The nodes by name, with their totals: CPU in millicores, memory in bytes, the rest as counts."""
     return await _page(request, cluster, "nodes", nodes.list_nodes, options)
+
+
+@router.get("/{cluster}/moves", response_model=Page[items.MoveItem], responses=_OF_A_CLUSTER)
+async def list_moves(request: Request, cluster: ClusterName, options: Filtered) -> Response:
+    """Every move that was advised or begun, oldest first, each in its latest phase."""
+    return await _page(request, cluster, "moves", moves.list_moves, options)
+
+
+@router.get("/{cluster}/evictions", response_model=Page[items.EvictionItem], responses=_OF_A_CLUSTER)
+async def list_evictions(request: Request, cluster: ClusterName, options: Filtered) -> Response:
+    """Every eviction that was asked for and not cancelled, oldest first."""
+    return await _page(request, cluster, "evictions", moves.list_evictions, options)
 
 
 @router.get(

@@ -9,11 +9,12 @@ from pydantic import Field
 from api.context import context_of
 from api.parameters import ClusterName, Options
 from api.replies import refusals, reply
+from ledger.audit.moves import latest_moves
 from ledger.audit.overview.nodes import read_node_map, read_plans
 from ledger.audit.overview.search import find_names
 from ledger.audit.overview.waiting import read_waiting
 from ledger.audit.paging import View, open_view
-from models.overview import Matches, NodeMap, Plans, WaitingGroups
+from models.overview import LatestMoves, Matches, NodeMap, Plans, WaitingGroups
 from tasks.intake import check_names
 
 router = APIRouter(
@@ -51,6 +52,12 @@ async def drawn_packings(
 async def waiting_groups(request: Request, cluster: ClusterName, _: Annotated[Options, Query()]) -> Response:
     """The pods without a node and the sandboxes that lack pods, grouped by reason."""
     return await _summary(request, cluster, read_waiting)
+
+
+@router.get("/moves", response_model=LatestMoves)
+async def recent_moves(request: Request, cluster: ClusterName, _: Annotated[Options, Query()]) -> Response:
+    """The moves that are under way or advised, and the last few that ended."""
+    return await _summary(request, cluster, latest_moves)
 
 
 @router.get("/search", response_model=Matches)

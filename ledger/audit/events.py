@@ -17,10 +17,10 @@ from models.items import EventItem
 
 # A filter takes the events that bear its own tag, and those of the objects of these kinds that have its name.
 _KINDS_BY_FILTER = {
-    "pod": ("Pod",),
+    "pod": ("Pod", "Eviction", "successor"),
     "sandbox": ("BatchSandbox",),
     "request": (),
-    "node": ("Node", "IdleNode", "LaunchFailure"),
+    "node": ("Node", "IdleNode", "LaunchFailure", "NodeActivity"),
     "pool": ("Pool", "PoolStatus"),
     "instance_type": ("InstanceType",),
     "submitter": (),

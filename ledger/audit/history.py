@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import Any
 
@@ -21,15 +20,12 @@ from sqlalchemy import (
 )
 
 from ledger.audit.events import names_objects, search, searched_span
-from ledger.audit.paging import Key, NotFound, Slice, View, by_name, cut, timestamp
+from ledger.audit.paging import Key, NotFound, Slice, View, by_name, by_time, cut, time_of, timestamp
 from ledger.event_index.tags import Scope, read_positions, tag_number
 from ledger.store.events import CHUNK_EVENTS, Place, texts_at
 from models.items import ClusterItem, RequestItem
 from models.tables import Moment, batches, clusters, event_tags, requests
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_TICK = timedelta(microseconds=1)
-_LAST_TICK = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // _TICK
 _REQUESTS = select(
     requests.c.sequence,
     requests.c.id,
@@ -101,14 +97,14 @@ def list_requests(
     if not view.is_present:
         query = query.where(requests.c.revision <= view.revision, *_arrived_by_revision(view))
     # One lower bound, so that the index is entered at the later of the two.
-    start = _EPOCH + min(after.major, _LAST_TICK) * _TICK, int(after.name) if _is_sequence(after.name) else 0
+    start = time_of(after), int(after.name) if _is_sequence(after.name) else 0
     if filters.since is not None:
         start = max(start, (filters.since, 0))
     order = requests.c.created_at, requests.c.sequence
     query = query.where(tuple_(*order) > tuple_(literal(start[0], Moment), literal(start[1], BigInteger)))
     count = select(literal(limit + 1)).scalar_subquery()  # see FIRST_ROWS
     found = view.connection.execute(query.order_by(*order).limit(count)).all()
-    rows, last = cut(found, limit, lambda row: Key(str(row.sequence), (row.created_at - _EPOCH) // _TICK))
+    rows, last = cut(found, limit, lambda row: by_time(row.created_at, str(row.sequence)))
     return Slice([_request_item(row, view.cluster) for row in rows], last)
 
 

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from dataclasses import fields, replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, Table, and_, case, false, func, or_, select, true
+from sqlalchemy import JSON, ColumnElement, Select, Table, and_, case, false, func, or_, select, true
+from sqlalchemy import column as sql_column
 
 from ledger.audit.filters import Filters
 from ledger.audit.labels import in_namespace, selects
@@ -17,7 +18,9 @@ from models.labels import INSTANCE_TYPE
 from models.tables import (
     allocations,
     batches,
+    evictions,
     held_at,
+    moves,
     nodes,
     objects,
     packings,
@@ -32,6 +35,7 @@ Condition = ColumnElement[bool]
 Conditions = Iterator[Condition]
 
 _RUNNING = pods.c.phase.is_(None)
+_NOT_OF_MOVES = ("sandbox", "request", "submitter")
 
 
 class Meaningless(Exception):
@@ -126,6 +130,45 @@ def of_packings(view: View) -> Conditions:
     untimed = replace(view, filters=replace(view.filters, since=None, until=None))
     if members := list(of_nodes(untimed)):
         yield _among(view, packings.c.name, nodes.c.packing, *members)
+
+
+def of_moves(view: View) -> Conditions:
+    """`since` and `until` are left to the list, which is in the order of time. So it is for evictions."""
+    wanted = view.filters
+    refuse(wanted, *_NOT_OF_MOVES)
+    for field, value in (("name", wanted.node), ("instance_type", wanted.instance_type)):
+        if value:
+            yield or_(*(_has_member(view, column, field, value) for column in moves.c["old", "new"]))
+    if evicted := list(of_evictions(_only(view, "namespace", "selector", "pod", "pool"))):
+        ours = evictions.c.cluster_id == moves.c.cluster_id, evictions.c.move == moves.c.name
+        found = select(evictions.c.move).where(*ours, evictions.c.from_revision <= view.revision, *evicted)
+        yield found.limit(1).scalar_subquery().is_not(None)
+
+
+def of_evictions(view: View) -> Conditions:
+    wanted = view.filters
+    refuse(wanted, *_NOT_OF_MOVES)
+    yield from _named(view, evictions, None)
+    if wanted.pod:
+        yield or_(evictions.c.name == wanted.pod, evictions.c.successor == wanted.pod)
+    if wanted.selector:
+        yield selects(wanted.selector, evictions.c.rest, "spec", "labels")
+    if wanted.pool:
+        namespace, _, name = wanted.pool.partition("/")
+        yield and_(in_namespace(evictions.c.name, namespace), evictions.c.controller == f"Pool/{name}")
+    if wanted.node:
+        yield or_(evictions.c.node == wanted.node, evictions.c.target == wanted.node)
+    if wanted.instance_type:
+        key = nodes.c.cluster_id == view.cluster_id, nodes.c.name.in_([evictions.c.node, evictions.c.target])
+        found = select(nodes.c.name).where(*key, nodes.c.instance_type == wanted.instance_type)
+        yield found.limit(1).scalar_subquery().is_not(None)
+
+
+def _has_member(view: View, column: ColumnElement[Any], field: str, value: str) -> Condition:
+    """Whether a JSON list has an object with this value in this field."""
+    unnest = func.json_each if view.connection.dialect.name == "sqlite" else func.json_array_elements
+    members = unnest(column).table_valued(sql_column("value", JSON))
+    return select(members.c.value).where(members.c.value[field].as_string() == value).exists()
 
 
 def _only(view: View, *names: str) -> View:

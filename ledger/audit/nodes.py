@@ -45,6 +45,9 @@ def list_nodes(view: View, after: Key, limit: int) -> Slice[NodeItem]:
             claim_count=_purchase(row).get("claim_count", 0),
             revision=row.from_revision,
             time=times[row.from_revision],
+            closed=bool(_purchase(row).get("retiring") or _purchase(row).get("interrupted")),
+            move=_purchase(row).get("retiring"),
+            interrupted=_purchase(row).get("interrupted", False),
         )
         for row in rows
     ]

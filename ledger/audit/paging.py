@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, Generic, TypeVar
 
 from sqlalchemy import ColumnElement, Connection, Select, Table, and_, select
@@ -16,6 +16,9 @@ Row = TypeVar("Row")
 
 # Far below either database's limit on the parameters of one statement.
 _VALUES_PER_LOOKUP = 1000
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_TICK = timedelta(microseconds=1)
+_LAST_TICK = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // _TICK
 
 
 class NotFound(Exception):
@@ -138,6 +141,14 @@ def cut(rows: Sequence[Row], limit: int, key: Callable[[Row], Key]) -> tuple[Seq
 
 def by_name(row: Any) -> Key:
     return Key(row.name)
+
+
+def by_time(time: datetime, name: str) -> Key:
+    return Key(name, (time - _EPOCH) // _TICK)
+
+
+def time_of(key: Key) -> datetime:
+    return _EPOCH + min(key.major, _LAST_TICK) * _TICK
 
 
 def timestamp(time: datetime) -> str:

@@ -1,20 +1,31 @@
 """The state of the service, for people and for Prometheus. It reads what is present, not the history."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any, get_args
 
+import msgspec
 from sqlalchemy import Connection
 
+from ledger.audit.paging import timestamp
 from ledger.db.statements import Statement
 from ledger.queue.heartbeats import live_workers
 from ledger.queue.leases import Queue
-from ledger.store.counters import BOUNDS, OUTCOMES, UNBATCHED
-from models.items import Bucket, ClusterStatus, Distribution, QueueStatus, ServiceStatus
+from ledger.store.counters import BOUNDS, EVICTION_DONE, MOVE_DONE, MOVE_FAILED, MOVES, OUTCOMES, UNBATCHED
+from models.items import (
+    Bucket,
+    ClusterStatus,
+    Distribution,
+    LastSearch,
+    MoveFigures,
+    QueueStatus,
+    ServiceStatus,
+)
 from models.tables import Moment
 
 _QUEUED = "FROM requests r WHERE r.cluster_id = c.id AND r.status = 'queued'"
+_MOVES = "FROM moves m WHERE m.cluster_id = c.id AND m.until_revision IS NULL AND m.phase"
 # Each subquery has a partial index that holds only the rows it wants.
 _CLUSTERS = Statement(
     f"""
@@ -26,7 +37,14 @@ _CLUSTERS = Statement(
         (SELECT count(*) FROM pods o
          WHERE o.cluster_id = c.id AND o.node IS NULL AND o.until_revision IS NULL AND o.phase IS NULL
         ) AS pending,
-        (SELECT sum(n.price) FROM nodes n WHERE n.cluster_id = c.id AND n.until_revision IS NULL) AS cost
+        (SELECT sum(n.price) FROM nodes n WHERE n.cluster_id = c.id AND n.until_revision IS NULL) AS cost,
+        (SELECT count(*) {_MOVES} = 'Moving') AS moving,
+        (SELECT sum(m.saving) {_MOVES} = 'Moving') AS moving_saving,
+        (SELECT count(*) {_MOVES} = 'Advised') AS advised,
+        (SELECT sum(m.saving) {_MOVES} = 'Advised') AS advised_saving,
+        (SELECT CAST(s.rest AS text) FROM objects s
+         WHERE s.cluster_id = c.id AND s.until_revision IS NULL AND s.kind = 'Consolidation'
+        ) AS search
     FROM clusters c LEFT JOIN proposals p ON p.cluster_id = c.id
     ORDER BY c.name
     """,
@@ -41,10 +59,13 @@ def read_status(connection: Connection, visible: Collection[str] | None) -> Serv
     """Of the visible clusters, or of all. Call it in a transaction, so that the figures agree."""
     rows = {row.id: row for row in _CLUSTERS.run(connection) if visible is None or row.name in visible}
     outcomes: Counter[tuple[int, str]] = Counter()
+    ended: defaultdict[int, dict[str, Any]] = defaultdict(dict)
     observed = defaultdict(list)
     for counter in _COUNTERS.run(connection):
         if counter.name == OUTCOMES:
             outcomes[counter.cluster_id, counter.bucket] = counter.number
+        elif counter.name == MOVES:
+            ended[counter.cluster_id][counter.bucket] = counter
         elif counter.cluster_id in rows:
             observed[counter.name].append(counter)
     live = live_workers(connection)
@@ -59,12 +80,39 @@ def read_status(connection: Connection, visible: Collection[str] | None) -> Serv
                 failed=outcomes[row.id, "failed"] + outcomes[row.id, UNBATCHED] + row.unbatched,
                 pending_pods=row.pending,
                 hourly_cost=round(row.cost or 0.0, 9),
+                moves=_moves(row, ended[row.id]),
             )
             for row in rows.values()
         ],
         batch_requests=_distribution(BOUNDS["batch_requests"], observed["batch_requests"]),
         decide_seconds=_distribution(BOUNDS["decide_seconds"], observed["decide_seconds"]),
         pack_seconds=_distribution(BOUNDS["pack_seconds"], observed["pack_seconds"]),
+        search_seconds=_distribution(BOUNDS["search_seconds"], observed["search_seconds"]),
+    )
+
+
+def _moves(cluster: Any, ended: Mapping[str, Any]) -> MoveFigures:
+    counts = Counter({bucket: counter.number for bucket, counter in ended.items()})
+    return MoveFigures(
+        under_way=cluster.moving,
+        under_way_saving=round(cluster.moving_saving or 0.0, 9),
+        advised=cluster.advised,
+        advised_saving=round(cluster.advised_saving or 0.0, 9),
+        done=counts[MOVE_DONE],
+        failed=counts[MOVE_FAILED],
+        evictions=counts[EVICTION_DONE],
+        saved=round(ended[MOVE_DONE].total, 9) if MOVE_DONE in ended else 0.0,
+        search=cluster.search and _search(msgspec.json.decode(cluster.search)),
+    )
+
+
+def _search(found: dict[str, Any]) -> LastSearch:
+    return LastSearch(
+        time=timestamp(datetime.fromisoformat(found["time"])),
+        hourly=found["hourly"],
+        floor=found["floor"],
+        above_floor=round(max(0.0, found["hourly"] - found["floor"]), 6),
+        blocked=found.get("blocked", []),
     )
 
 

@@ -13,6 +13,7 @@ from ledger.db.statements import select_keys
 from ledger.event_index.tags import Tag, outset_tag
 from ledger.store.rows import last_pod_events
 from models.batches import Plan
+from models.disruption import Eviction, Move
 from models.labels import INSTANCE_TYPE
 from models.records import BatchSandbox, Node, Pod, Record
 from models.specs import Labels, PodSpec
@@ -50,7 +51,7 @@ def tag_events(
     types = {each.name: _instance_type(each) for each in others if isinstance(each, Node)}
     types |= surroundings.instance_types(on_nodes.keys() - types.keys())
     for node, positions in on_nodes.items():
-        tagged["node", node] = positions
+        tagged["node", node] += positions
         if instance_type := types.get(node):
             tagged["instance_type", instance_type] += positions
     if pooled:
@@ -168,6 +169,23 @@ def _own_tags(record: Record) -> Iterator[Tag]:
         yield "pool", record.pool
     if instance_type := _instance_type(record):
         yield "instance_type", instance_type
+    if isinstance(record, Move):
+        for node in (*record.old, *record.new):
+            yield "instance_type", node.instance_type
+            if node.name:
+                yield "node", node.name
+    elif isinstance(record, Eviction):
+        yield from _eviction_tags(record)
+
+
+def _eviction_tags(eviction: Eviction) -> Iterator[Tag]:
+    yield from (("node", eviction.node), ("node", eviction.target))
+    yield from (("label", f"{key}={value}") for key, value in eviction.spec.labels.items())
+    if eviction.successor:
+        yield "successor", eviction.successor
+    kind, _, name = eviction.spec.controller.partition("/")
+    if kind == "Pool":
+        yield "pool", f"{eviction.spec.namespace}/{name}"
 
 
 def _instance_type(record: Record | None) -> str | None:

@@ -183,6 +183,14 @@ class Client:
     def nodes(self, *, at: Moment | None = None, **filters: Unpack[Filters]) -> Iterator[replies.NodeItem]:
         return self.items("nodes", at=at, **filters)
 
+    def moves(self, *, at: Moment | None = None, **filters: Unpack[Filters]) -> Iterator[replies.MoveItem]:
+        return self.items("moves", at=at, **filters)
+
+    def evictions(
+        self, *, at: Moment | None = None, **filters: Unpack[Filters]
+    ) -> Iterator[replies.EvictionItem]:
+        return self.items("evictions", at=at, **filters)
+
     def requests(
         self, *, at: Moment | None = None, idempotency_key: str | None = None, **filters: Unpack[Filters]
     ) -> Iterator[replies.RequestItem]:

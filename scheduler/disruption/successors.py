@@ -76,7 +76,7 @@ class Successors(Controller):
         # An interrupted node may end before its pods' turn, and their successors need the room all the more.
         is_lost = is_gone and eviction.reason == "Interruption" and eviction.node not in state.all(Node)
         if eviction.phase == "Planned" and is_lost and not eviction.successor:
-            gone = replace(eviction, phase="Gone", time=cycle.now, deadline=cycle.now + _HELD_FOR)
+            gone = replace(eviction, phase="Gone", deadline=cycle.now + _HELD_FOR)
             state.put("eviction.gone", gone)
         elif eviction.phase == "Planned":
             if pod is None or is_gone or state.specs[pod.spec].terminating:

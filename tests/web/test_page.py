@@ -4,12 +4,16 @@ It is all one module, since an open Playwright runs an event loop that no other 
 """
 
 import re
+from datetime import timedelta
 
 import pytest
 from playwright.sync_api import expect
 
+from ledger.db.database import Database
+from ledger.db.schema import migrate
 from tests.api.manifests import catalog, pack_window, pool, reference, sandbox
 from tests.builders import node, node_pool, pod, pods
+from tests.ledger.fleets import Wasteful
 from tests.servers import eventually
 from tests.services import ClusterClient, Service, podstow
 from tests.web.browser import chromium
@@ -42,7 +46,15 @@ def browser():
 
 @pytest.fixture(scope="module")
 def served(browser, tmp_path_factory):
-    with Service(tmp_path_factory.mktemp("web")) as service:
+    folder = tmp_path_factory.mktemp("web")
+    # Written before the service starts, since a search for moves waits for a pause in the changes.
+    database = Database(f"sqlite:///{folder / 'podstow.db'}")
+    migrate(database)
+    Wasteful(database, "thrifty", timedelta(minutes=2)).consolidate()
+    moving = Wasteful(database, "moving", timedelta(minutes=2), "-zz")
+    moving.search("Act")
+    database.dispose()
+    with Service(folder) as service:
         shop = ClusterClient(service, "shop")
         nodes = [node(f"{name}-zz", zone="zone-zz") for name in ("full", "half", "spare")]
         tenants = [pod("fixed-zz", "4", "1Gi", on="full-zz"), pod("small-zz", "1", "7Gi", on="half-zz")]
@@ -164,6 +176,25 @@ def test_packings_pools_waiting_and_spend_show_the_clusters_figures(served, visi
     expect(visit.main).to_contain_text("4 nodes without a price")
 
 
+def test_moves_show_what_is_under_way_what_was_saved_and_what_blocks_the_rest(served, visit):
+    def tile(title):
+        return visit.main.locator(".tiles div", has_text=title)
+
+    visit.open(served.url, "moving")
+    expect(visit.cell("old-zz")).to_have_class(re.compile("closed"))
+    visit.link("Moves").click()
+    expect(tile("Under way")).to_contain_text("1 moveto save 1.50 an hour")
+    move, obstacle = visit.rows()
+    assert move[1:6] == ["Moving", "1.50", "old-zz", "1 × small", "2"]  # noqa: RUF001
+    assert obstacle[:2] == ["do-not-disrupt", "1"] and "default/db-0" in obstacle[3]
+
+    visit.open(served.url, "thrifty/moves")
+    expect(tile("Saved per hour").locator("b")).to_have_text("1.50")
+    expect(visit.main.locator(".card", has_text="Ended").locator(".tag")).to_have_text("Done")
+    visit.open(served.url, "shop/moves")
+    expect(visit.main.locator(".empty")).to_contain_text("No moves")
+
+
 def test_search_leads_to_a_deleted_pod_and_its_address_can_be_shared(served, visit):
     visit.open(served.url, "shop")
     expect(visit.main.locator(".map")).to_be_visible()
@@ -195,8 +226,9 @@ def test_markup_in_a_name_stays_text_behind_a_path_prefix_on_a_narrow_dark_scree
     visit.context.route("**/tools/podstow/**", proxy)
     visit.page.set_viewport_size({"width": 360, "height": 700})
     visit.page.emulate_media(color_scheme="dark")
-    for view, name in VIEWS.items():
-        visit.open(f"{served.url}/tools/podstow", f"shop{view}")
+    views = {f"shop{view}": name for view, name in VIEWS.items()} | {"moving/moves": "kept-zz"}
+    for view, name in views.items():
+        visit.open(f"{served.url}/tools/podstow", view)
         expect(visit.main).to_have_attribute("aria-busy", "false")
         expect(visit.main).to_contain_text(name.replace("zz", MARKUP))
         assert visit.main.locator("img").count() == 0

@@ -7,6 +7,7 @@ import { number } from "../format.js";
 import { tag } from "../parts.js";
 import { workerNotes } from "./clusters.js";
 import { explanationView } from "./explanation.js";
+import { movesView } from "./moves.js";
 import { overviewView } from "./overview.js";
 import { packingsView } from "./packings.js";
 import { poolsView } from "./pools.js";
@@ -19,6 +20,7 @@ const TABS = [
   ["packings", packingsView, "Packings"],
   ["pools", poolsView, "Pools"],
   ["waiting", waitingView, "Waiting"],
+  ["moves", movesView, "Moves"],
   ["spend", spendView, "Spend"],
 ];
 const VIEWS = new Map([...TABS, ...["pod", "node", "sandbox"].map((kind) => [kind, explanationView])]);

@@ -55,6 +55,7 @@ function details(nodes, i) {
       h("b", nodes.names[i]),
       nodes.planned[i] && tag("planned"),
       nodes.unschedulable[i] && tag("cordoned", true),
+      nodes.closed[i] && tag("closed", true),
     ),
     facts([
       ...byImportance(Object.keys(nodes.resources)).map(usage),
@@ -85,7 +86,11 @@ export function mapCard(place, nodes) {
   // Made by hand, as there may be tens of thousands.
   function cell(i) {
     const link = document.createElement("a");
-    const marks = [nodes.planned[i] && "planned", nodes.unschedulable[i] && "cordoned"].filter(Boolean);
+    const marks = [
+      nodes.planned[i] && "planned",
+      nodes.unschedulable[i] && "cordoned",
+      nodes.closed[i] && "closed",
+    ].filter(Boolean);
     const fullness = Number.isFinite(shares[i]) ? `${percent(shares[i])} full` : "has none";
     link.href = addressOf(place.cluster, "node", { name: nodes.names[i] });
     link.className = [levels[i], ...marks].join(" ");
@@ -118,6 +123,7 @@ export function mapCard(place, nodes) {
       ),
       entry("neutral.planned", "Planned", sum(nodes.planned)),
       entry("neutral.cordoned", "Cordoned", sum(nodes.unschedulable)),
+      entry("neutral.closed", "Closed", sum(nodes.closed)),
     ]),
     pointable(field, (i) => details(nodes, i)),
     h(

@@ -35,6 +35,8 @@ _NODES = select(
     *nodes.c["name", "planned", "unschedulable", "packing", "node_pool", "instance_type", "price"],
     *nodes.c["allocatable", "labels"],
     nodes.c.rest["purchase", "daemon_requests"].label("daemon_requests"),
+    nodes.c.rest["purchase", "retiring"].as_string().label("retiring"),
+    nodes.c.rest["purchase", "interrupted"].as_boolean().label("interrupted"),
 )
 _CLASSES_ON_NODES = (
     select(pods.c.node, pods.c.spec, func.count())
@@ -53,6 +55,7 @@ def read_node_map(view: View) -> NodeMap:
         names=[row.name for row in rows],
         planned=[row.planned for row in rows],
         unschedulable=[row.unschedulable for row in rows],
+        closed=[bool(row.retiring or row.interrupted) for row in rows],
         pods=[loads[row.name].pods for row in rows],
         node_pool=[row.node_pool or row.labels.get(NODE_POOL) for row in rows],
         instance_type=[row.instance_type or row.labels.get(INSTANCE_TYPE) for row in rows],

@@ -1,5 +1,5 @@
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
+from typing import TYPE_CHECKING, Annotated, Any, Literal, cast, get_args
 
 import typer
 
@@ -16,10 +16,13 @@ Listing = Literal[
     "pools",
     "pending",
     "nodes",
+    "moves",
+    "evictions",
     "requests",
     "events",
     "cost",
 ]
+_LISTS = f"One of {', '.join(get_args(Listing))}."
 Format = Literal["table", "json", "csv"]
 # Each value of a flag. Were it one string, the last would silently win.
 Given = list[str] | None
@@ -31,7 +34,7 @@ def _filter(metavar: str, meaning: str, *names: str) -> Any:
 
 
 def audit(
-    listing: Annotated[Listing, typer.Argument(metavar="LIST", case_sensitive=False, help="What to list.")],
+    listing: Annotated[Listing, typer.Argument(metavar="LIST", case_sensitive=False, help=_LISTS)],
     cluster: options.ClusterName = "default",
     namespace: Annotated[Given, _filter("NAME", "In this namespace.", "--namespace", "-n")] = None,
     selector: Annotated[
@@ -64,7 +67,7 @@ def audit(
     ] = "table",
     all_rows: options.AllRows = False,
 ) -> None:
-    """List placements, packings, allocations, sandboxes, pools, pending, nodes, requests, events or cost."""
+    """List what runs, waits, was bought or was moved, the requests and events, or the cost."""
     filters = {
         "namespace": namespace,
         "selector": selector and [",".join(selector)],
@@ -103,6 +106,9 @@ def audit(
             _follow(client, cast("Filters", given), start_after, output)
         else:
             _list(listing, client.items(listing, at=at, **given), output, all_rows)
+            # These figures are of the whole cluster as it is now.
+            if listing == "moves" and output == "table" and not given and at is None:
+                _savings(client, cluster, all_rows)
 
 
 def _refuse(reason: str, **flags: object) -> None:
@@ -118,6 +124,14 @@ def _cost(client: "Client", filters: "Filters", by: str | None, output: Format, 
     with Progress("Adding up the cost"):
         spend = client.cost(by=by, **filters)
     show_spend(spend, output, all_rows)
+
+
+def _savings(client: "Client", cluster: str, all_rows: bool) -> None:
+    from podstow.cli.output.moves import savings_report
+
+    for each in client.status()["clusters"]:
+        if each["name"] == cluster:
+            savings_report(each["moves"], all_rows).show()
 
 
 def _follow(client: "Client", filters: "Filters", start_after: str | None, output: Format) -> None:

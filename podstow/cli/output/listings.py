@@ -4,10 +4,12 @@ import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from models import items as shapes
 from podstow.cli.output import sections
+from podstow.cli.output.moves import HEADERS, move_row
 from podstow.cli.output.report import Report
 from podstow.cli.output.words import amount, count, moment, price, share
 
@@ -120,6 +122,8 @@ def nodes(report: Report, items: Iterable[shapes.NodeItem]) -> None:
     def row(node: shapes.NodeItem) -> list[str]:
         used, whole = node["requested"], node["allocatable"]
         states = ["planned"] * node["planned"] + ["cordoned"] * node["unschedulable"]
+        if node.get("closed"):  # a service of version 1 does not say
+            states.append("closed (interrupted)" if node["interrupted"] else f"closed ({node['move']})")
         return [
             node["name"],
             f"{node['pods']:,}",
@@ -142,6 +146,20 @@ def nodes(report: Report, items: Iterable[shapes.NodeItem]) -> None:
     if rows:
         report.gap()
         report.table(["Node", ">Pods", ">CPU", ">Memory", "Other", "Bought as", "State"], rows, row)
+
+
+def moves(report: Report, items: Iterable[shapes.MoveItem]) -> None:
+    _history(report, "Moves", items, "phase", HEADERS, partial(move_row, report))
+
+
+def evictions(report: Report, items: Iterable[shapes.EvictionItem]) -> None:
+    def row(each: shapes.EvictionItem) -> list[str]:
+        successor = "" if each["successor"] == each["pod"] else each["successor"] or ""
+        way = [each["node"], each["target"], each["reason"], each["for"], each["phase"]]
+        return [each["pod"], moment(each["asked"]), *way, successor]
+
+    headers = ["Pod", "Asked (UTC)", "From", "To", "Reason", "For", "Phase", "Successor"]
+    _history(report, "Evictions", items, "reason", headers, row)
 
 
 def requests(report: Report, items: Iterable[shapes.RequestItem]) -> None:
@@ -202,6 +220,8 @@ LISTINGS = {
     "pools": View(shapes.PoolItem, pools),
     "pending": View(shapes.PendingItem, pending),
     "nodes": View(shapes.NodeItem, nodes),
+    "moves": View(shapes.MoveItem, moves),
+    "evictions": View(shapes.EvictionItem, evictions),
     "requests": View(shapes.RequestItem, requests),
     "events": View(shapes.EventItem, events),
 }

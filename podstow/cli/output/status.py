@@ -17,6 +17,8 @@ def status_report(status: ServiceStatus, all_rows: bool) -> Report:
     report.fact("Batches", _summary(status["batch_requests"], _size))
     report.fact("Deciding", _summary(status["decide_seconds"], _duration))
     report.fact("Packing", _summary(status["pack_seconds"], _duration))
+    if status.get("search_seconds", {}).get("count"):  # a service of version 1 does not send it
+        report.fact("Searching", _summary(status["search_seconds"], _duration))
     report.gap()
     # Those in need of attention come first, so that abridging does not hide them.
     clusters = sorted(status["clusters"], key=lambda each: (-each["queued"], -each["pending_pods"]))
