@@ -1,13 +1,15 @@
 """What goes into the engine and what comes out: the language that it shares with the ledger."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 from models.disruption import Consolidation, Reason
 from models.records import Record
 from models.results import Result
 from models.specs import Frozen, PodSpec
+
+BEFORE_ANY_SEARCH = datetime.min.replace(tzinfo=UTC)
 
 
 class Reference(Frozen, frozen=True):
@@ -74,6 +76,11 @@ class Proposal(Frozen, frozen=True):
     engine_version: str | None = None  # the packing worker's; version 1 left it out
     market: str = ""  # the digest of the offers and prices that it was made for
     search: Search | None = None  # it is then no answer to the pods that wait
+
+    @property
+    def made_at(self) -> datetime:
+        """A time at which the snapshot gives this proposal again. Only a search reads the clock."""
+        return self.search.found.time if self.search and self.search.found else BEFORE_ANY_SEARCH
 
     @property
     def groups(self) -> list[list[ProposedNode]]:

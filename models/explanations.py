@@ -135,6 +135,36 @@ class Bought(TypedDict):
     plan: PurchasePlan | None
 
 
+class MoveNode(TypedDict):
+    name: str
+    instance_type: str
+    price: float
+
+
+class MoveAccount(TypedDict):
+    """The move that an object had a part in, as it stood at the explanation's revision."""
+
+    name: str
+    reason: str  # Consolidation, Drift, Expiry or Interruption
+    phase: str  # Moving, Done or Failed
+    old: list[MoveNode]
+    new: list[MoveNode]
+    pods: int  # how many it set out to evict
+    saving: float  # per hour, once it is done; below zero if the new nodes cost more
+    cause: str | None  # why it failed
+
+
+class Staying(TypedDict):
+    """Why a bought node is still there. The figures are per hour, and null where no search would weigh it."""
+
+    obstacle: str
+    message: str
+    until: str | None  # when time alone ends the obstacle
+    waste: float | None  # its price, less the worth of its pods
+    saving: float | None  # of emptying it alone, by estimate
+    needed: float | None  # the least saving that would pay for the evictions
+
+
 class PoolVerdict(TypedDict):
     pool: str
     score: float | None  # null if it was not eligible
@@ -173,7 +203,8 @@ class Explained(TypedDict):
 class PodExplanation(Explained):
     kind: Literal["pod"]
     # Scored onto a node, seated on one bought for it, sent with its nodeName, refused, or never tried.
-    outcome: Literal["placed", "packed", "bound", "waiting", "undecided"]
+    # A pod that is "moved" took room that a move held for it, or that came free before its own node arrived.
+    outcome: Literal["placed", "packed", "bound", "waiting", "undecided", "moved"]
     node: str | None
     phase: str | None  # Succeeded or Failed
     requests: dict[str, int]
@@ -181,6 +212,7 @@ class PodExplanation(Explained):
     scoring: Scoring | None
     waiting: Wait | None  # also for a packed pod: why no node that was there took it
     purchase: Bought | None
+    move: MoveAccount | None  # the last that evicted it, or the pod whose place it took
 
 
 class NodeExplanation(Explained):
@@ -188,6 +220,8 @@ class NodeExplanation(Explained):
     outcome: Literal["bought", "applied"]
     planned: bool
     purchase: Bought | None
+    move: MoveAccount | None  # the one that retires it, or else the one that bought it
+    staying: Staying | None
 
 
 class SandboxExplanation(Explained):

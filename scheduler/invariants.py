@@ -13,10 +13,19 @@ from models.disruption import Eviction, Move, NodePoolPolicy, PodDisruptionBudge
 from models.labels import NODE_POOL
 from models.records import SETTINGS_NAME, BatchSandbox, Cluster, Node, NodePool, Pod, Pool, Record
 from models.specs import PodSpec
-from scheduler.state.selectors import matches
 
 _DECISIONS = ("pod.placed", "pod.packed")
 _MAKE_SUCCESSORS = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "Pool")
+
+
+def _covers(budget: PodDisruptionBudget, spec: PodSpec) -> bool:
+    if budget.selector is None or not budget.name.startswith(f"{spec.namespace}/"):
+        return False
+    return all(
+        (spec.labels.get(each.key) in each.values if each.values else each.key in spec.labels)
+        == (each.operator in ("In", "Exists"))
+        for each in budget.selector
+    )
 
 
 class InvariantChecker:
@@ -42,10 +51,8 @@ class InvariantChecker:
         before, record = self.records.pop((event.kind, event.name), None), event.record
         if isinstance(before, Pod) and event.type in ("pod.evicting", "pod.evicted"):
             yield from self._evicts(before)
-        elif isinstance(before, Eviction) and event.type == "eviction.done" and before.phase == "Planned":
-            # A spare warm pod, which is deleted next.
-            if isinstance(pod := self.records.get(("Pod", event.name)), Pod) and pod.pool:
-                yield from (f"pod {pod.name} was replaced though {each}" for each in self._bars(pod, before))
+        elif isinstance(record, Eviction) and event.type == "eviction.done":
+            yield from self._replaces(before, record)
         if isinstance(record, Pod) and record.spec not in self._specs:
             yield f"pod {record.name} has spec {record.spec}, which is not stored"
             record = None
@@ -127,6 +134,12 @@ class InvariantChecker:
         else:
             yield f"pod {pod.name} was evicted though no move had planned that"
 
+    def _replaces(self, before: Record | None, done: Eviction) -> Iterator[str]:
+        """A spare warm pod is never asked to leave. It is deleted once its eviction is done."""
+        pod = self.records.get(("Pod", done.name))
+        if isinstance(before, Eviction) and before.phase == "Planned" and isinstance(pod, Pod) and pod.pool:
+            yield from (f"pod {pod.name} was replaced though {each}" for each in self._bars(pod, done))
+
     def _bars(self, pod: Pod, eviction: Eviction) -> Iterator[str]:
         """What forbade this pod's eviction."""
         spec, node = self._specs[pod.spec], self.records.get(("Node", pod.node or ""))
@@ -139,7 +152,9 @@ class InvariantChecker:
         elif node.keep and not node.purchase.interrupted:
             yield "its node was marked do-not-disrupt"
         mark, time = spec.do_not_disrupt, eviction.time
-        if mark is True or (isinstance(mark, timedelta) and time and time < (pod.started or time) + mark):
+        if mark is True or (
+            isinstance(mark, timedelta) and (not pod.started or (time and time < pod.started + mark))
+        ):
             yield "it was marked do-not-disrupt"
         if not kind or (kind not in _MAKE_SUCCESSORS and mark is None):
             yield (
@@ -154,10 +169,7 @@ class InvariantChecker:
     def _breaks_budgets(self, pod: Pod, *, is_assumed: bool) -> Iterator[str]:
         """Only the bounds that need no controller's scale."""
 
-        def covers(budget: PodDisruptionBudget, spec: PodSpec) -> bool:
-            return budget.name.startswith(f"{spec.namespace}/") and matches(budget.selector, spec.labels)
-
-        budgets = [each for each in self._budgets.values() if covers(each, self._specs[pod.spec])]
+        budgets = [each for each in self._budgets.values() if _covers(each, self._specs[pod.spec])]
         if len(budgets) > 1:
             yield "two PodDisruptionBudgets covered it"
         elif (
@@ -169,7 +181,7 @@ class InvariantChecker:
             healthy = sum(
                 count
                 for (key, ready), count in self._running.items()
-                if (ready or is_assumed) and covers(budgets[0], self._specs[key])
+                if (ready or is_assumed) and _covers(budgets[0], self._specs[key])
             )
             if healthy <= least.amount:
                 yield f"PodDisruptionBudget {budgets[0].name} had no pod to spare: {healthy} were healthy"

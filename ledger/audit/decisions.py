@@ -1,6 +1,7 @@
 """What an explanation reads: one object's own events, and the batch in which it was decided."""
 
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from typing import Generic, NamedTuple, TypeVar, cast
 
 import msgspec
@@ -125,6 +126,15 @@ class Archive:
         head = read_head(self.view.connection, self.view.cluster_id)
         assert head is not None
         return load_snapshot(self.view.connection, head, revision)
+
+    def now(self) -> datetime:
+        """The present, or the time of a past view's batch."""
+        view = self.view
+        head = read_head(view.connection, view.cluster_id)
+        assert head is not None
+        own = batches.c.cluster_id == view.cluster_id, batches.c.revision == view.revision
+        then: datetime = view.connection.scalar(select(batches.c.time).where(*own)) or head.now
+        return max(then, head.now) if view.is_present else then
 
     def events(self, revision: int) -> list[Event]:
         """Of one batch."""

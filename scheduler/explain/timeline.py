@@ -10,6 +10,10 @@ def summarise(event: Event) -> str:
     detail, record = event.detail or {}, event.record
     if cause := detail.get("cause"):
         return str(cause)
+    if event.type in ("pod.evicting", "pod.evicted"):
+        return f"from {detail['node']}, for {detail['for']} ({detail['reason']})"
+    if event.type in ("node.closed", "node.reopened"):
+        return f"by {detail['move']}"
     if event.type == "node.renamed":
         return f"arrived as {detail['node']}"
     if event.type == "sandbox.lost":

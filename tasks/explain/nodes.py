@@ -3,18 +3,21 @@
 from collections import Counter
 
 from ledger.audit.decisions import Life, Stage
-from models.explanations import Bought, NodeExplanation, Occasion
+from models.disruption import Move
+from models.explanations import Bought, MoveAccount, NodeExplanation, Occasion, Staying
 from models.labels import CAPACITY_TYPE, ZONE
 from models.records import Node, Packing, Pod
 from scheduler.explain.buying import next_cheapest, purchase_plan, recorded_fallback
+from scheduler.explain.staying import why_it_stays
 from scheduler.state import ClusterState
 from tasks.explain.inquiry import Inquiry, counted
+from tasks.explain.moves import account, in_words
 
 
 def explain_node(inquiry: Inquiry, name: str) -> NodeExplanation:
     life, node = inquiry.subject(Node, "node", name)
     decided: Occasion | None
-    purchase = None
+    purchase = move = staying = None
     if node.purchase is None:
         first = life.outset()
         if first.pruned:
@@ -30,13 +33,38 @@ def explain_node(inquiry: Inquiry, name: str) -> NodeExplanation:
             inquiry.note_pruned()
             purchase = _pruned_purchase(inquiry, node)
         summary = _bought(life, node, purchase)
+        if move := _move(inquiry, node, purchase):
+            summary += f" {in_words(move)}"
+        if life.end is None:
+            staying = _staying(inquiry, node)
     return {
         "kind": "node",
         **inquiry.conclude(life, summary, decided),
         "outcome": "bought" if purchase else "applied",
         "planned": node.planned,
         "purchase": purchase,
+        "move": move,
+        "staying": staying,
     }
+
+
+def _move(inquiry: Inquiry, node: Node, bought: Bought) -> MoveAccount | None:
+    assert node.purchase is not None
+    if node.purchase.retiring:
+        return account(inquiry, node.purchase.retiring)
+    for event in () if bought["pods"] else inquiry.events(node.purchase.revision):
+        if isinstance(move := event.record, Move) and any(each.name == bought["node"] for each in move.new):
+            return account(inquiry, move.name)
+    return None
+
+
+def _staying(inquiry: Inquiry, node: Node) -> Staying | None:
+    revision = inquiry.view.revision
+    with inquiry.optional("Why it is still there"):
+        return why_it_stays(
+            ClusterState(inquiry.snapshot(revision)), node, inquiry.now(), inquiry.config(revision)
+        )
+    return None
 
 
 def purchase_for_pod(inquiry: Inquiry, packed: Stage[Pod]) -> Bought | None:
@@ -66,6 +94,8 @@ def _purchase(inquiry: Inquiry, revision: int, name: str) -> Bought:
     node = nodes[name]
     assert node.purchase is not None
     bought = _recorded(inquiry, node, packings[node.purchase.packing], pods)
+    if not pods:  # a move bought it
+        return bought
     with inquiry.recomputing(revision):
         # Buying is the first thing that a batch does.
         before, names = ClusterState(inquiry.snapshot(revision - 1)), [pod.name for pod in pods]

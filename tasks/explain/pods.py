@@ -5,7 +5,7 @@ from typing import Literal
 
 from ledger.audit.decisions import Life, Stage
 from models.explanations import Bought, PodExplanation, Scoring, Wait
-from models.records import Pod, Waiting
+from models.records import SETTINGS_NAME, Cluster, Node, Pod, Waiting
 from scheduler.controllers.placer import GATED
 from scheduler.explain import Differs
 from scheduler.explain.scoring import recorded_scoring, rescore
@@ -13,9 +13,10 @@ from scheduler.explain.waiting import check_reasons, nearest_node, why_not_bough
 from scheduler.framework import group_score
 from scheduler.state import ClusterState
 from tasks.explain.inquiry import Inquiry, counted
+from tasks.explain.moves import part_of_pod
 from tasks.explain.nodes import purchase_for_pod
 
-_Outcome = Literal["placed", "packed", "bound", "waiting", "undecided"]
+_Outcome = Literal["placed", "packed", "bound", "waiting", "undecided", "moved"]
 
 
 def explain_pod(inquiry: Inquiry, name: str) -> PodExplanation:
@@ -29,6 +30,11 @@ def explain_pod(inquiry: Inquiry, name: str) -> PodExplanation:
     if outcome == "placed":
         scoring = _scoring(inquiry, decisive)
         summary = _placed(scoring)
+    elif outcome == "moved":
+        cause = (decisive.event.detail or {}).get("cause", "a move held room for it there")
+        summary = f"was placed on {then.node}, since {cause}"
+    elif outcome == "packed" and decisive.pruned and _may_have_moved(inquiry, then):
+        summary = f"was given {then.node} by a purchase or a move, and no node was scored for it"
     elif outcome == "packed":
         purchase, waiting = purchase_for_pod(inquiry, decisive), _earlier_wait(life, decisive)
         summary = _packed(then, purchase)
@@ -53,6 +59,8 @@ def explain_pod(inquiry: Inquiry, name: str) -> PodExplanation:
         summary += f" That node arrived as {pod.node}."
     if pod.phase:
         summary += f" It has finished ({pod.phase}), and takes no room."
+    part, move = part_of_pod(inquiry, life)
+    summary += part
     was_judged = outcome in ("placed", "packed", "waiting") and not decisive.pruned
     return {
         "kind": "pod",
@@ -65,7 +73,16 @@ def explain_pod(inquiry: Inquiry, name: str) -> PodExplanation:
         "scoring": scoring,
         "waiting": waiting,
         "purchase": purchase,
+        "move": move,
     }
+
+
+def _may_have_moved(inquiry: Inquiry, pod: Pod) -> bool:
+    """A pod that a move placed leaves the same record as one that its node was bought for."""
+    view = inquiry.view
+    node = Life(view, Node, pod.node or "", view.oldest_revision).last
+    settings = Life(view, Cluster, SETTINGS_NAME, view.oldest_revision).last
+    return bool((node and not node.record.purchase) or (settings and settings.record.consolidation == "Act"))
 
 
 def _decisive(life: Life[Pod], pod: Pod) -> Stage[Pod]:
@@ -88,6 +105,8 @@ def _outcome(decisive: Stage[Pod]) -> _Outcome:
         return "waiting" if pod.waiting else "undecided"
     if pod.decision:
         return "placed"
+    if decisive.event.type == "pod.placed":
+        return "moved"
     return "bound" if pod.bound else "packed"
 
 

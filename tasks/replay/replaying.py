@@ -195,6 +195,9 @@ class _Replay:
         if refused and all(each.startswith(PACKING_FAILED) for each in refused):
             self._note(taker.revision, "not solved again, since the packer had failed")
             return []
+        if proposal.search and not proposal.search.found:
+            self._note(taker.revision, "not solved again, since the search for moves had failed")
+            return []
         if (made_by := proposal.engine_version or "1") != engine.ENGINE_VERSION:
             self._note(taker.revision, f"not solved again, since engine version {made_by} made its proposal")
             return []
@@ -203,7 +206,7 @@ class _Replay:
             return []
 
         def attempt() -> list[Mismatch]:
-            again = engine.propose(self._state, taker.time, config)
+            again = engine.propose(self._state, proposal.made_at, config)
             solved = replace(proposal, configuration=None, engine_version=None)
             return compare("batches", "", solved, again, "proposal")
 

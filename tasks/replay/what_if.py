@@ -13,7 +13,8 @@ from msgspec.structs import replace
 from ledger.db.database import Database
 from ledger.integrity.recorded import long_read, read_batch
 from ledger.store.history import load_snapshot
-from models.batches import Batch, Proposal, Snapshot
+from models.batches import BEFORE_ANY_SEARCH, Batch, Proposal, Snapshot
+from models.disruption import Eviction
 from models.records import Node, Pod
 from models.replays import Figures, Move, WhatIf
 from models.spelling import hint, shorten
@@ -59,7 +60,7 @@ class _Run:
                 engine.decide(state, self.batch, config)
                 state.commit()
             while state.index.awaiting_packer:
-                proposal = _propose(state, self.now, config, self.packer)
+                proposal = _propose(state, BEFORE_ANY_SEARCH, config, self.packer)
                 engine.decide(state, Batch(self.now, (), proposal), config)
                 state.commit()
         except NotRecorded:
@@ -92,8 +93,8 @@ def what_if(
     notes = [f"The batch was {message}."] if (message := other_engine(recorded)) else []
 
     replies, now = recorded.extender_replies, recorded.time
-    if batch.proposal:
-        batch = replace(batch, proposal=_propose(ClusterState(seen), now, changed, packer))
+    if (proposal := batch.proposal) and not (proposal.search and not proposal.search.found):
+        batch = replace(batch, proposal=_propose(ClusterState(seen), proposal.made_at, changed, packer))
     happened, packed = ClusterState(after), None
     if happened.index.awaiting_packer:
         packed = _Run("Then packed", after, now).outcome(config, notes)
@@ -150,12 +151,11 @@ def _figures(state: ClusterState, revision: int) -> Figures:
 
 
 def _placements(state: ClusterState, revision: int) -> dict[str, str]:
+    """A pod that a move has yet to evict counts as on its target."""
     new = _new_types(state, revision)
-    return {
-        pod.name: f"{pod.node} (new {new[pod.node]})" if pod.node in new else pod.node
-        for pod in state.all(Pod).values()
-        if pod.node
-    }
+    homes = {pod.name: pod.node for pod in state.all(Pod).values() if pod.node}
+    homes |= {name: each.held_node for name, each in state.all(Eviction).items() if each.held_node}
+    return {pod: f"{node} (new {new[node]})" if node in new else node for pod, node in homes.items()}
 
 
 def _moves(recorded: dict[str, str], imagined: dict[str, str]) -> list[Move]:

@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 import msgspec
+from msgspec.structs import replace
 from pydantic import TypeAdapter
 
 from ledger.audit.paging import open_view
@@ -12,7 +13,7 @@ from models.batches import Batch, Request
 from models.explanations import AnyExplanation
 from scheduler import engine
 from tasks.explain import explain
-from tests.builders import Bench
+from tests.builders import Bench, instance_type, node_pool, settings, workload
 
 _SHAPE = TypeAdapter(AnyExplanation)
 
@@ -39,11 +40,32 @@ class Recorded(Bench):
         self.outcomes |= plan.outcomes
         return plan
 
+    def run(self, seconds):
+        """Let time pass, with a batch for each timer, packing and search that falls due."""
+        end = self.now + timedelta(seconds=seconds)
+        while (due := min(filter(None, (end, self.plans[-1].pack_at, self.plans[-1].wake_at)))) < end:
+            self.now = max(self.now, due)
+            self.decide(proposal=self.propose() if due == self.plans[-1].pack_at else None)
+        self.now = end
+
+    def propose(self):
+        return replace(super().propose(), engine_version=self.engine_version)
+
     def explain(self, kind, name, at=None):
         with self.database.read() as connection:
             found = explain(open_view(connection, self.name, at), kind, name, self.config)
         assert _SHAPE.validate_json(msgspec.json.encode(found), strict=True) == found
         return found
+
+
+def wasteful(database, *manifests, kind="Deployment", **chosen):
+    """Two pods are left on a large node, at 0.8 an hour, where a small one at 0.25 would do."""
+    market = instance_type("large", 8, "32Gi", 0.8), instance_type("small", 2, "8Gi", 0.25)
+    size = (lambda count: {"spec": {"parallelism": count}}) if kind == "Job" else (lambda n: {"replicas": n})
+    cluster = Recorded(database, *market, node_pool(), workload(kind, "web", **size(8)))
+    shrunk = workload(kind, "web", **size(2)), settings(**{"consolidation": "Act"} | chosen)
+    cluster.send(*shrunk, *manifests, pack=False)
+    return cluster
 
 
 def ranking(explanation):

@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 from ledger.db.database import Database
 from ledger.db.schema import migrate
 from tests.api.manifests import catalog, pack_window, pool, reference, sandbox
-from tests.builders import node, node_pool, pod, pods
+from tests.builders import manifest, node, node_pool, pod, pods, settings, workload
 from tests.ledger.fleets import Wasteful
 from tests.servers import eventually
 from tests.services import ClusterClient, Service, podstow
@@ -213,6 +213,22 @@ def test_a_placed_pod_shows_its_winner_and_filters_and_a_sandbox_its_pods(served
     visit.open(served.url, "shop/sandbox?name=default/box-zz")
     expect(visit.main.locator("tr", has_text="chosen")).to_contain_text("default/pool-zz")
     expect(visit.main.locator(".card", has_text="came from").locator("tbody tr")).to_have_count(2)
+
+
+def test_a_node_says_why_it_stays_and_a_moved_pod_names_its_move(served, visit):
+    fleet = ClusterClient(served, "moving")
+    market = catalog(), catalog() | {"metadata": {"name": "spare"}}
+    result = fleet.send(pack_window(), *market, workload("Deployment", "web", replicas=1))
+    [bought] = result["packings"][0]["nodes"]
+    visit.open(served.url, f"moving/node?name={bought['name']}")
+    expect(visit.main.locator(".card", has_text="Why it is still here")).to_contain_text(
+        "consolidation: Never"
+    )
+    fleet.send(settings(consolidation="Act"), manifest("podstow.io/v1", "Interruption", bought["name"]))
+    visit.open(served.url, f"moving/pod?name={bought['pods'][0]}")
+    move = visit.main.locator(".card", has=visit.page.locator("h2", has_text="Move "))
+    expect(move).to_contain_text("Interruption")
+    expect(move.get_by_role("link", name=bought["name"])).to_be_visible()
 
 
 def test_markup_in_a_name_stays_text_behind_a_path_prefix_on_a_narrow_dark_screen(served, visit):

@@ -5,6 +5,7 @@ import { read } from "../api.js";
 import { h } from "../dom.js";
 import { number, requests, when } from "../format.js";
 import { card, explainLink, facts, tag } from "../parts.js";
+import { moveCard, stayingCard } from "./why-move.js";
 import { scoringCards, waitCard } from "./why-pod.js";
 import { purchaseCards, tenantsCard } from "./why-node.js";
 import { sandboxCards } from "./why-sandbox.js";
@@ -59,6 +60,8 @@ export async function explanationView(place, cluster) {
   const link = (kind, other) => explainLink(cluster.name, kind, other, at);
   const present = h("a", { href: addressWith(place, { at: null }) }, "Show the present");
   const evidence = [
+    found.staying && stayingCard(found.staying),
+    found.move && moveCard(found.move, link),
     found.scoring && scoringCards(found.scoring, link),
     found.waiting && waitCard(found, link),
     found.purchase && purchaseCards(found, link),

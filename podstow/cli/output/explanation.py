@@ -8,7 +8,9 @@ from podstow.client.explanations import (
     AnyExplanation,
     Bought,
     Contender,
+    MoveAccount,
     Nearest,
+    NodeExplanation,
     Occasion,
     PodExplanation,
     PodSource,
@@ -44,8 +46,8 @@ def explanation_report(explanation: AnyExplanation, all_rows: bool) -> Report:
         _pod(report, explanation)
     elif explanation["kind"] == "sandbox":
         _sandbox(report, explanation)
-    elif explanation["purchase"]:
-        _purchase(report, explanation["purchase"])
+    else:
+        _node(report, explanation)
     if explanation["timeline"]:
         report.heading("Timeline" + (" (earlier events left out)" if explanation["timeline_cut"] else ""))
         report.table(
@@ -54,8 +56,28 @@ def explanation_report(explanation: AnyExplanation, all_rows: bool) -> Report:
     return report
 
 
+def _node(report: Report, node: NodeExplanation) -> None:
+    if staying := node.get("staying"):  # a service of version 1 leaves it out
+        until = f", until {moment(staying['until'])} UTC" if staying["until"] else ""
+        report.fact("Still here", staying["message"] + until)
+    _move(report, node.get("move"))
+    if node["purchase"]:
+        _purchase(report, node["purchase"])
+
+
+def _move(report: Report, move: MoveAccount | None) -> None:
+    if move:
+        report.fact(
+            "Move", f"{move['name']} ({move['reason']}, {move['phase']}), {count(move['pods'], 'pod')}"
+        )
+        for label, nodes in (("Old nodes", move["old"]), ("New nodes", move["new"])):
+            listed = [f"{each['name']} ({each['instance_type']}, {price(each['price'])})" for each in nodes]
+            report.fact(label, report.names(listed) if listed else "none")
+
+
 def _pod(report: Report, pod: PodExplanation) -> None:
     report.fact("Requests", _amounts(pod["requests"]) or "nothing")
+    _move(report, pod.get("move"))
     if resolved := pod.get("profile"):  # a service of version 1 leaves it out
         report.fact("Profile", profile(resolved))
     elif pod["scoring"] and pod["scoring"]["profile"]:
