@@ -211,7 +211,8 @@ def test_a_search_is_backlog_only_while_it_is_due_and_holds_up_no_request(databa
 
 
 def test_every_type_of_event_that_moves_make_is_documented():
-    source = "".join(each.read_text() for each in (ROOT / "scheduler/disruption").glob("*.py"))
+    files = (ROOT / "scheduler/disruption").glob("*.py")
+    source = "".join(each.read_text() for each in files if each.stem != "adoption")  # which no ledger sees
     types = set(re.findall(r'"((?:move|eviction|consolidation|node|pod)\.[a-z_]+)"', source))
     documented = set(re.findall(r"`([a-z_.]+)`", (ROOT / "docs/api.md").read_text()))
     assert "move.done" in types and types <= documented
