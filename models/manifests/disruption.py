@@ -1,5 +1,6 @@
 """What limits moves, and the reports that start and end them."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -65,8 +66,10 @@ class PodDisruptionBudget(Manifest):
 def _cron(schedule: str) -> str:
     from croniter import CroniterError, croniter  # slow to import, and few NodePools have a schedule
 
+    fields = 1 if schedule.strip().startswith("@") else 5
     try:
-        if len(schedule.split()) == (1 if schedule.strip().startswith("@") else 5):
+        # To croniter an R is a random value, and the engine must decide the same each time.
+        if len(schedule.split()) == fields and not re.search(r"\b[Rr]\b", schedule):
             croniter(schedule, datetime(2000, 1, 1, tzinfo=UTC)).get_next()
             return schedule.strip()
     except CroniterError:
@@ -113,9 +116,14 @@ class Disruption(Rule):
         return dict(field for name, field in fields.items() if name in self.model_fields_set)
 
 
+class PolicyBudget(NodeBudget):
+    strays: ClassVar[Any] = "refuse"
+
+
 class PolicyDisruption(Disruption):
     strays: ClassVar[Any] = "refuse"
     unread = frozenset[str]()
+    budgets: Annotated[tuple[PolicyBudget, ...], Field(max_length=_MOST_BUDGETS)] = ()
 
 
 class PolicySpec(Own):

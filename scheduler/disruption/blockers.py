@@ -23,6 +23,7 @@ REST_AFTER_A_MOVE = timedelta(minutes=30)
 REST_AFTER_A_FAILURE = timedelta(minutes=15)
 # Any other controller's pod may lose its work, or never be made again.
 _MAKE_SUCCESSORS = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "Pool")
+_DOWN = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 # An interruption waits for no turn.
 BUDGET_REASONS: dict[Reason, BudgetReason] = {
     "Consolidation": "Underutilized",
@@ -44,13 +45,21 @@ def tenants(state: ClusterState, node: str) -> list[Pod]:
     return sorted((pod for pod in staying if not goes_with_its_node(pod, state)), key=lambda pod: pod.arrival)
 
 
+def banned(pool: NodePool) -> Blocker | None:
+    """Whether the pool's settings rule out moving pods for the sake of the bill."""
+    if pool.consolidate_after is not None and not pool.only_when_empty:
+        return None
+    setting = "consolidationPolicy: WhenEmpty" if pool.only_when_empty else "consolidateAfter: Never"
+    return Blocker("NodePool", f"NodePool {pool.name} says {setting}")
+
+
 class Blockers:
     def __init__(self, state: ClusterState, now: datetime) -> None:
         self._state = state
         self._now = now
         self.pod_budgets = PodBudgets(state)
         self._of_class: dict[str, tuple[str, str] | None] = {}
-        self._is_open: dict[tuple[str, BudgetReason], bool] = {}
+        self._turns: dict[tuple[str, BudgetReason], int] = {}
         failed = map(state.all(Move).__getitem__, sorted(state.index.moves.by_phase.of("Failed")))
         by_time = sorted(failed, key=lambda move: move.ended or now)
         self._failures = {node.name: move for move in by_time for node in move.old}
@@ -78,6 +87,15 @@ class Blockers:
             if found := self._protection(pod) if goes_with_its_node(pod, state) else self.of_pod(pod):
                 return found
         return None
+
+    def turns(self, pool: NodePool, reason: Reason) -> int:
+        """How many of the pool's nodes may drain at once. As in Karpenter, one that is down takes a turn."""
+        if (key := (pool.name, BUDGET_REASONS[reason])) not in self._turns:
+            state = self._state
+            nodes = map(state.all(Node).__getitem__, state.index.in_pool.of(pool.name))
+            down = sum(any(each.key in _DOWN for each in node.taints) for node in nodes if not node.is_closed)
+            self._turns[key] = max(0, most_disrupted(state, pool, key[1], self._now) - down)
+        return self._turns[key]
 
     def of_pod(self, pod: Pod) -> Blocker | None:
         state = self._state
@@ -123,10 +141,8 @@ class Blockers:
             return
         if reason == "Consolidation":
             yield self._too_soon(node, pool)
-        if (key := (pool.name, BUDGET_REASONS[reason])) not in self._is_open:
-            self._is_open[key] = most_disrupted(state, pool, key[1], self._now) > 0
-        if not self._is_open[key]:
-            until = budgets_change_at(pool, key[1], self._now)
+        if not self.turns(pool, reason):
+            until = budgets_change_at(pool, BUDGET_REASONS[reason], self._now)
             yield Blocker("NodePool budget", f"a budget of NodePool {pool.name} allows no node to go", until)
         yield self._failure(node, REST_AFTER_A_FAILURE)
         for pod in tenants(state, node.name):
@@ -142,9 +158,8 @@ class Blockers:
                 yield Blocker("PodDisruptionBudget", refusal)
 
     def _too_soon(self, node: Node, pool: NodePool) -> Blocker | None:
-        if pool.consolidate_after is None or pool.only_when_empty:
-            setting = "consolidationPolicy: WhenEmpty" if pool.only_when_empty else "consolidateAfter: Never"
-            return Blocker("NodePool", f"NodePool {pool.name} says {setting}")
+        if ban := banned(pool):
+            return ban
         activity = self._state.all(NodeActivity).get(node.name)
         if (
             pool.consolidate_after

@@ -11,7 +11,7 @@ from scheduler.controllers.nodes.removal import is_in_use, remove_node
 from scheduler.controllers.nodes.revalidation import best_node, objection
 from scheduler.controllers.sandboxes.holdings import delete_pods
 from scheduler.controllers.sandboxes.making import PodMaker
-from scheduler.disruption.blockers import BUDGET_REASONS, Blockers, tenants
+from scheduler.disruption.blockers import Blockers, banned, tenants
 from scheduler.disruption.pod_budgets import covering, has_left
 from scheduler.disruption.starting import open_nodes
 from scheduler.disruption.successors import finish, hand_over
@@ -21,7 +21,7 @@ from scheduler.state import ClusterState
 from scheduler.state.bridging import consolidation
 from scheduler.state.index import earliest, pool_name
 from scheduler.state.journal import Entry, Reader
-from scheduler.state.node_pools import is_running, most_disrupted, node_pools
+from scheduler.state.node_pools import is_running, node_pools
 from scheduler.state.sandbox_index import Stage, usable_stages
 
 _NO_NEWS = ("Consolidation", "NodeActivity", "OpenRequest", "PoolStatus", "IdleNode", "BatchSandbox")
@@ -117,6 +117,7 @@ class _Progress:
         self._move = move
         self._blockers = blockers
         self._is_urgent = move.reason == "Interruption"
+        self._homeless: list[str] = []  # the pods whose turn had come, and that no node takes
 
     def make(self) -> None:
         cycle, state, nodes = self._cycle, self._state, self._state.all(Node)
@@ -133,6 +134,8 @@ class _Progress:
         is_drained = self._is_urgent and self._move.name not in state.index.moves.evictions
         if is_drained or not any(each.name in nodes for each in self._move.old):
             _end(cycle, "move.done", replace(self._move, phase="Done"))
+        elif self._homeless and len(self._homeless) == len(state.index.moves.evictions.of(self._move.name)):
+            fail(cycle, self._move, f"no node takes {self._homeless[0]}")
         elif len(state.journal) > start or self._move != state.all(Move)[self._move.name]:
             state.put(
                 "move.draining", replace(self._move, deadline=cycle.now + state.settings.launch_timeout)
@@ -155,7 +158,9 @@ class _Progress:
         for node in (nodes[each.name] for each in self._move.old if each.name in nodes):
             if node.purchase and node.purchase.interrupted:
                 return f"node {node.name} was interrupted"
-            if blocker := self._blockers.lasting(node):
+            pool = node_pools(state).get(pool_name(node) or "")
+            ban = banned(pool) if pool and self._move.reason == "Consolidation" else None
+            if blocker := ban or self._blockers.lasting(node):
                 return f"node {node.name} must stay, since {blocker.message}"
             if stranger := next(
                 (pod for pod in tenants(state, node.name) if pod.name not in unfinished), None
@@ -170,7 +175,7 @@ class _Progress:
         if not self._is_urgent and (pool := node_pools(state).get(pool_name(node) or "")):
             others = (name for each in under_way(state) if each.name != move.name for name in each.draining)
             draining = state.index.in_pool.of(pool.name) & {*others, *move.draining}
-            if len(draining) >= most_disrupted(state, pool, BUDGET_REASONS[move.reason], self._cycle.now):
+            if len(draining) >= self._blockers.turns(pool, move.reason):
                 return False
         self._move = replace(move, draining=(*move.draining, node.name))
         return True
@@ -199,7 +204,7 @@ class _Progress:
             state.put("eviction.asked", asked)
             state.put("pod.evicting", replace(pod, evicting=eviction.move), detail=detail)
             return
-        state.unassign("pod.evicted", [replace(pod, bound=False)], detail=detail)
+        state.unassign("pod.evicted", [replace(pod, bound=False, started=None)], detail=detail)
         finish(cycle, replace(asked, successor=pod.name))
         placing = state.all(Pod)[pod.name], target, None
         state.assign("pod.placed", [placing], detail={"move": eviction.move, "evicted": pod.name})
@@ -213,7 +218,9 @@ class _Progress:
                 return eviction.target
             if state.index.moves.awaited:
                 return None
-            return best_node(cycle, pod, open_nodes(state))
+            if (other := best_node(cycle, pod, open_nodes(state))) is None:
+                self._homeless.append(pod.name)
+            return other
 
     def _replace(self, pod: Pod, eviction: Eviction) -> None:
         """A spare warm pod goes only when its successor could be claimed in its place."""

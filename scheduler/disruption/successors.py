@@ -1,5 +1,6 @@
 """Follows each evicted pod until it is gone, and gives the room held for it to its successor."""
 
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from msgspec.structs import replace
@@ -106,3 +107,20 @@ class Successors(Controller):
                 _name_successor(cycle, taken, pod)
             if taken:
                 del vacant[taken.name]
+        for eviction in vacant.values():
+            if eviction.phase == "Gone":
+                any(hand_over(cycle, eviction, pod) for pod in self._detoured(eviction))
+
+    def _detoured(self, eviction: Eviction) -> Iterator[Pod]:
+        """Successors that anti-affinity kept from the room while the old pod ended, and that await a node.
+
+        Only one that is alone there, since another pod may rely on its company.
+        """
+        state, index = self._state, self._state.index
+        if not eviction.spec.anti_affinity or state.settings.readiness != "Reported":
+            return
+        kin = index.by_controller.of((eviction.spec.namespace, eviction.spec.controller))
+        for node in sorted({node for each in kin for node in index.planned & each.nodes.keys()}):
+            first, *others = map(state.all(Pod).__getitem__, index.loads[node].pods)
+            if not others and not first.bound and first.name not in index.moves.moved:
+                yield first

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from models.batches import Changes, Reference
-from models.disruption import EvictionFailure, Interruption
+from models.disruption import EvictionFailure, Interruption, NodePoolPolicy
 from models.labels import MADE
 from models.records import (
     BatchSandbox,
@@ -32,6 +32,7 @@ from scheduler.disruption.reports import fail_eviction, interrupt
 from scheduler.framework.cycle import Cycle, Forbidden, RequestState
 from scheduler.state import ClusterState
 from scheduler.state.bridging import as_bridged, is_bridged
+from scheduler.state.node_pools import node_pools
 
 _APPLIED_APART = (
     BatchSandbox,
@@ -69,6 +70,11 @@ def apply_request(cycle: Cycle, request: RequestState, changes: Changes, config:
     for record in others:
         if not isinstance(record, _APPLIED_APART):
             _apply(cycle, request, record, config)
+    request.warnings += [
+        f"NodePoolPolicy {each.name}: no NodePool has that name, so it has no effect yet"
+        for each in others
+        if isinstance(each, NodePoolPolicy) and each.name not in node_pools(state)
+    ]
     arrivals = Arrivals(cycle, request)
     if any(event.kind == DaemonSet.__name__ for event, _ in state.journal[start:]):
         arrivals.recharge_daemons()

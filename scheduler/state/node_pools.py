@@ -1,7 +1,7 @@
 """The NodePools as their policies leave them, and how many of their nodes may be disrupted."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import cast
 
 from msgspec.structs import replace
@@ -42,7 +42,7 @@ def is_running(node: Node, state: ClusterState) -> bool:
 def _next_hit(budget: Budget, after: datetime) -> datetime:
     from croniter import croniter  # slow to import, and few NodePools have a schedule
 
-    return croniter(budget.schedule, after).get_next(datetime)
+    return croniter(budget.schedule, after.astimezone(UTC)).get_next(datetime)
 
 
 def _windows(
