@@ -39,8 +39,8 @@ NEWER_WORK = {
     "a request's kind": edit("requests", "changes", '"Pod"', '"PodGroup"', "status = 'queued'"),
     "a request's field": edit("requests", "changes", '"spec"', '"gang":"g","spec"', "status = 'queued'"),
     "a proposal's field": edit("proposals", "proposal", '"packer"', '"moves":[1],"packer"'),
-    "a state row's kind": "UPDATE objects SET kind = 'PodDisruptionBudget'",
-    "an event's kind": edit("event_chunks", "events", '"Pod"', '"Move"'),
+    "a state row's kind": "UPDATE objects SET kind = 'FromALaterRelease'",
+    "an event's kind": edit("event_chunks", "events", '"Pod"', '"FromALaterRelease"'),
 }
 
 

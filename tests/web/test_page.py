@@ -216,16 +216,16 @@ def test_a_placed_pod_shows_its_winner_and_filters_and_a_sandbox_its_pods(served
 
 
 def test_a_node_says_why_it_stays_and_a_moved_pod_names_its_move(served, visit):
-    fleet = ClusterClient(served, "moving")
+    fleet = ClusterClient(served, "reclaimed")
     market = catalog(), catalog() | {"metadata": {"name": "spare"}}
     result = fleet.send(pack_window(), *market, workload("Deployment", "web", replicas=1))
     [bought] = result["packings"][0]["nodes"]
-    visit.open(served.url, f"moving/node?name={bought['name']}")
+    visit.open(served.url, f"reclaimed/node?name={bought['name']}")
     expect(visit.main.locator(".card", has_text="Why it is still here")).to_contain_text(
         "consolidation: Never"
     )
     fleet.send(settings(consolidation="Act"), manifest("podstow.io/v1", "Interruption", bought["name"]))
-    visit.open(served.url, f"moving/pod?name={bought['pods'][0]}")
+    visit.open(served.url, f"reclaimed/pod?name={bought['pods'][0]}")
     move = visit.main.locator(".card", has=visit.page.locator("h2", has_text="Move "))
     expect(move).to_contain_text("Interruption")
     expect(move.get_by_role("link", name=bought["name"])).to_be_visible()
