@@ -111,6 +111,11 @@ class Blockers:
             return protection
         return Blocker(tie[0], f"{pod.name} {tie[1]}")
 
+    def is_stranded(self, pod: Pod) -> bool:
+        """Its node has outlived a move for its interruption, and its budget would only hold up another."""
+        move = self._failures.get(pod.node or "")
+        return bool(move and move.reason == "Interruption" and self.pod_budgets.refusal(pod))
+
     def _protection(self, pod: Pod) -> Blocker | None:
         if not (mark := self._state.specs[pod.spec].do_not_disrupt):
             return None

@@ -61,7 +61,9 @@ def movable(state: ClusterState, node: Node, blockers: Blockers) -> list[Pod]:
     """All its tenants, unless the cloud is taking it back: then those that may not move stay to the end."""
     pods = tenants(state, node.name)
     if node.purchase and node.purchase.interrupted:
-        return [pod for pod in pods if not pod.evicting and not blockers.of_pod(pod)]
+        return [
+            pod for pod in pods if not (pod.evicting or blockers.of_pod(pod) or blockers.is_stranded(pod))
+        ]
     return pods
 
 

@@ -96,6 +96,17 @@ def test_an_interruption_leaves_behind_the_pods_that_may_not_move(readiness):
     cloud.assert_at_rest()
 
 
+def test_an_interruption_that_never_comes_does_not_buy_nodes_without_end(readiness):
+    cloud, old = steady(readiness, app(), pod_budget(maxUnavailable=0))
+    cloud.send(pool(zones="ab"), own("Interruption", old))
+    cloud.run(5 * HOUR)
+    assert (len(cloud.events("move.started")), cloud.evicted) == (1, [])
+    cloud.assert_at_rest()
+    cloud.send(pod_budget(maxUnavailable=1))
+    cloud.run(HOUR)
+    assert len(cloud.evicted) == 2
+
+
 def test_pods_whose_node_ends_before_their_turn_get_the_room_that_was_held():
     cloud, old = steady("Reported")
     cloud.send(pool(zones="ab"), own("Interruption", old))
