@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.builders import pod, requirement, taint
+from tests.builders import ZONE, near, pod, requirement, spread, taint
 from tests.disruption.harness import BOOT, HOUR, MINUTE, TYPES, Cloud, app, own, pod_budget, pool, wasteful
 
 TYPE = "node.kubernetes.io/instance-type"
@@ -136,3 +136,17 @@ def test_the_target_of_a_move_is_emptied_at_once_when_it_is_interrupted():
     cloud.run(HOUR)
     assert [each.ready and each.node != new.name for each in cloud.pods()] == [True] * 2
     cloud.assert_at_rest()
+
+
+def test_a_pod_stays_in_the_zone_where_another_needs_its_company(readiness):
+    cloud, _ = steady(readiness, app(), app("fan", 1, "2", keep="true", **near(ZONE, app="web")))
+    cloud.send(pool(zones="b"))
+    cloud.run(HOUR)
+    assert cloud.evicted == []
+
+
+def test_a_wish_to_be_spread_does_not_keep_pods_in_a_zone_that_the_pool_has_left(readiness):
+    cloud, old = steady(readiness, app(**spread(ZONE, when="ScheduleAnyway", app="web")))
+    cloud.send(pool(zones="b"))
+    cloud.run(HOUR)
+    assert_replaced(cloud, old, "Drift")

@@ -71,6 +71,7 @@ class Fleet:
         )
         self.takers = cache(self._takers)
         self._domains: dict[Lot, Selector] = {}
+        self._counted: set[PodClass] = set()  # by a hard rule; known once `_keys` is
         self._lots: dict[Candidate, dict[Lot, list[Pod]]] = {}
 
     @property
@@ -118,6 +119,7 @@ class Fleet:
                 seen.add((peers.key, peers.classes))
                 for each in (pod, *counted):
                     keys.setdefault(each, set()).add(peers.key)
+                    self._counted.add(each)
         return {pod: sorted(own) for pod, own in keys.items()}
 
     def lots(self, candidate: Candidate) -> dict[Lot, list[Pod]]:
@@ -128,6 +130,9 @@ class Fleet:
             for pod in candidate.pods:
                 pod_class = self.state.index.classes[pod.spec]
                 own = self._selector(pod_class, candidate.node)
+                # A mere wish must not keep a pod on a node that has to go, in a domain that is not on sale.
+                if own and candidate.reason != "Consolidation" and pod_class not in self._counted:
+                    own = own if self.fitting.market.table.matching(own).any() else ()
                 # One pod is enough to mend a skew.
                 lots.setdefault(
                     (pod_class, own if seen[pod.spec] else self._domain(pod, pod_class, own)), []
