@@ -8,4 +8,4 @@ resources:
 images:
   - name: podstow
     newName: podstow  # the repository that you pushed your build to
-    newTag: 0.1.0
+    newTag: 0.2.0

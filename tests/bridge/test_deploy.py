@@ -86,7 +86,7 @@ def test_the_guides_kustomization_builds_with_the_users_image(control_plane, tmp
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine/kustomization.yaml").write_text(re.search(r"```yaml\n(.*?)```", GUIDE, re.S)[1])
     built = control_plane.kubectl("kustomize", tmp_path / "mine")
-    assert set(re.findall(r"image: (\S+)", built)) == {"my-team/podstow:0.1.0"}
+    assert set(re.findall(r"image: (\S+)", built)) == {"my-team/podstow:0.2.0"}
     assert "--node-claims" in built
 
 
