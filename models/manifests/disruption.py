@@ -19,7 +19,7 @@ from models.manifests.fields import (
 )
 from models.manifests.metadata import Manifest, Metadata
 from models.manifests.rules import LabelSelector, selector
-from models.manifests.shapes import Notes, Own, Rule, names
+from models.manifests.shapes import Notes, Own, Rule
 from models.specs import Pace
 
 _MOST_BUDGETS = 50  # as in Karpenter
@@ -95,7 +95,7 @@ class NodeBudget(Rule):
 
 
 class Disruption(Rule):
-    unread = names("expireAfter")
+    unhonoured: ClassVar[dict[str, str]] = {"expireAfter": "only spec.template.spec.expireAfter is read"}
     consolidate_after: DurationOrNever = timedelta(0)
     consolidation_policy: Literal[
         "WhenEmpty", "WhenEmptyOrUnderutilized", "WhenUnderutilized", "Balanced"
@@ -122,7 +122,7 @@ class PolicyBudget(NodeBudget):
 
 class PolicyDisruption(Disruption):
     strays: ClassVar[Any] = "refuse"
-    unread = frozenset[str]()
+    unhonoured: ClassVar[dict[str, str]] = {}
     budgets: Annotated[tuple[PolicyBudget, ...], Field(max_length=_MOST_BUDGETS)] = ()
 
 

@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, model_validator
 
 from models import labels, records
 from models.manifests.disruption import Disruption
@@ -18,9 +18,9 @@ from models.manifests.fields import (
     TypeAmounts,
     Word,
 )
-from models.manifests.metadata import Manifest, Metadata
+from models.manifests.metadata import Manifest, Metadata, do_not_disrupt
 from models.manifests.rules import Expression, WrittenTaint, taints
-from models.manifests.shapes import Own, Rule, Shape, names
+from models.manifests.shapes import Notes, Own, Rule, Shape, names
 from models.specs import Requirement
 
 _CURRENT_LABELS = {
@@ -68,8 +68,18 @@ class NodeTemplateSpec(Rule):
 
 
 class NodeTemplateMetadata(Shape):
-    unread = names("annotations")
     labels: LabelMap
+    annotations: Any = None
+
+    @model_validator(mode="after")
+    def _protects_no_node(self, info: ValidationInfo) -> Self:
+        is_marked = isinstance(self.annotations, dict) and do_not_disrupt(self.annotations, info)
+        if is_marked and isinstance(info.context, Notes):
+            info.context.warnings.append(
+                "spec.template.metadata.annotations protects only the Nodes that are reported with them. "
+                'To keep all its nodes, give the NodePool a budget of nodes: "0"'
+            )
+        return self
 
 
 class NodeTemplate(Rule):

@@ -8,7 +8,7 @@ from models.disruption import BudgetReason, Eviction, Move, NodeActivity, Reason
 from models.labels import HOSTNAME
 from models.records import Node, NodePool, Pod, Pool
 from models.specs import PodSpec
-from scheduler.controllers.nodes.removal import goes_with_its_node, kept_until
+from scheduler.controllers.nodes.removal import goes_with_its_node, is_kept, kept_until
 from scheduler.controllers.placer import is_ours
 from scheduler.disruption.pod_budgets import PodBudgets
 from scheduler.placement.filters.volumes import volumes
@@ -78,7 +78,7 @@ class Blockers:
 
     def lasting(self, node: Node) -> Blocker | None:
         """What also ends a move that is under way."""
-        if node.keep or ((until := kept_until(node)) and until > self._now):
+        if is_kept(node, self._now):
             return Blocker("do-not-disrupt", "it is marked do-not-disrupt", kept_until(node))
         state = self._state
         for pod in map(state.all(Pod).__getitem__, sorted(state.index.loads.get(node.name, NO_LOAD).pods)):

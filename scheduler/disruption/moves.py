@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from models.disruption import Eviction, Move
 from models.records import Node, Pod, Pool
 from scheduler.controllers import Controller
-from scheduler.controllers.nodes.removal import is_in_use, remove_node
+from scheduler.controllers.nodes.removal import is_in_use, is_kept, remove_node
 from scheduler.controllers.nodes.revalidation import best_node, objection
 from scheduler.controllers.sandboxes.holdings import delete_pods
 from scheduler.controllers.sandboxes.making import PodMaker
@@ -58,7 +58,8 @@ def _end(cycle: Cycle, event: str, move: Move, request: str | None = None) -> No
                 search_now(cycle)
     state.put(event, replace(move, deadline=None, ended=cycle.now), request)
     for each in move.new:
-        if (node := state.all(Node).get(each.name)) and not is_in_use(state, node.name):
+        node = state.all(Node).get(each.name)
+        if node and not is_in_use(state, node.name) and not is_kept(node, cycle.now):
             remove_node(state, node, "node.released", request, f"move {move.name} ended without needing it")
 
 
@@ -155,6 +156,8 @@ class _Progress:
                 if blocker := self._blockers.of_pod(state.all(Pod)[each.name]):
                     state.remove("eviction.cancelled", each, detail={"cause": blocker.message})
             return None
+        if self._move.reason == "Consolidation" and not self._move.draining and self._move.saving <= 0:
+            return "the nodes that came cost no less than the old ones"
         for node in (nodes[each.name] for each in self._move.old if each.name in nodes):
             if node.purchase and node.purchase.interrupted:
                 return f"node {node.name} was interrupted"

@@ -153,7 +153,7 @@ def _apply(cycle: Cycle, request: RequestState, record: Record, config: Config) 
 def _apply_pod(cycle: Cycle, request: RequestState, pod: Pod, arrival: int) -> None:
     state = cycle.state
     before = state.all(Pod).get(pod.name)
-    if before and before.uid and pod.uid and before.uid != pod.uid:
+    if before and _is_another(state, before, pod):
         state.remove("pod.deleted", before, request.id, {"cause": "a new pod has taken its name"})
         before = None
     if before is None:
@@ -170,6 +170,14 @@ def _apply_pod(cycle: Cycle, request: RequestState, pod: Pod, arrival: int) -> N
     state.put("pod.applied", pod, request.id, detail)
     if not pod.bound:
         request.pods[pod.name] = None
+
+
+def _is_another(state: ClusterState, before: Pod, pod: Pod) -> bool:
+    if before.uid and pod.uid:
+        return before.uid != pod.uid
+    # A pod never stops terminating, so this is the successor of the one that we evicted.
+    was_ending = bool(before.evicting) and state.specs[before.spec].terminating
+    return was_ending and not state.specs[pod.spec].terminating and pod.node != before.node
 
 
 def _carry_over(state: ClusterState, before: Pod, pod: Pod, arrival: int, request: str) -> Pod:

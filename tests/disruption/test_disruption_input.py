@@ -3,7 +3,7 @@
 import pytest
 
 from tests.builders import Bench, changes, node, node_pool, settings
-from tests.disruption.harness import app, own, pod_budget, pool, refusal
+from tests.disruption.harness import KEEP, app, own, pod_budget, pool, refusal
 
 
 def budget(**spec):
@@ -68,6 +68,11 @@ def test_schedules_are_read_as_people_write_them(schedule):
         (own("EvictionFailure", "web"), "no longer stands"),
         (own("NodePoolPolicy", "defualt", expireAfter="1h"), "no NodePool"),
         (app(keep="for a while"), "do-not-disrupt"),
+        (node_pool(disruption={"expireAfter": "1h"}), "spec.template.spec.expireAfter"),
+        (
+            node_pool() | {"spec": {"template": {"metadata": {"annotations": {KEEP: "true"}}}}},
+            "only the Nodes",
+        ),
     ],
 )
 def test_what_has_no_effect_is_warned_of(manifest, warning):

@@ -4,7 +4,7 @@ import pytest
 
 from models.records import Node
 from tests.builders import ZONE, apart, changes, instance_type, node, pod
-from tests.disruption.harness import HOUR, MINUTE, TYPES, app, own, pod_budget, pool, wasteful
+from tests.disruption.harness import HOUR, KEEP, MINUTE, TYPES, app, own, pod_budget, pool, wasteful
 
 
 def started(*manifests, **options):
@@ -168,3 +168,65 @@ def test_a_request_in_the_same_batch_as_the_search_comes_first(readiness):
     cloud.now = cloud.plans[-1].pack_at
     cloud.decide(changes(pod_budget(maxUnavailable=0)), proposal=cloud.propose())
     assert cloud.events("move.started") == []
+
+
+def come_as(cloud, planned, instance_type):
+    labels = {"podstow.io/planned-node": planned, "node.kubernetes.io/instance-type": instance_type}
+    cloud.send(node(planned, 2, labels=labels))
+
+
+def test_no_pod_is_evicted_for_a_node_that_comes_too_dear():
+    cloud, move = started(instance_type("dear", 2, "8Gi", 7))
+    come_as(cloud, move.new[0].name, "dear")
+    assert cloud.evicted == []
+    assert_undone(cloud, "cost no less")
+
+
+def test_a_move_saves_what_the_node_that_came_leaves():
+    cloud, move = started(instance_type("other", 2, "8Gi", 1.5))
+    come_as(cloud, move.new[0].name, "other")
+    done = cloud.run_to("move.done").record
+    assert (move.saving, done.saving, done.new[0].instance_type) == (5, 4.5, "other")
+
+
+def test_a_successor_under_the_same_name_is_not_taken_for_the_pod_that_is_ending():
+    def member(**metadata):
+        manifest = pod("db-0", "1")
+        owner = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "controller": True}
+        manifest["metadata"] |= {"ownerReferences": [owner], **metadata}
+        return manifest
+
+    cloud, move = started(tenants=[member()])
+    cloud.stalled.add("leave")
+    cloud.run_to("pod.evicting")
+    cloud.send(member(deletionTimestamp="2030-01-01T00:00:00Z"))
+    cloud.send(member())
+    assert [(each.node, each.evicting) for each in cloud.pods()] == [(move.new[0].name, "")]
+    assert cloud.fleet == ["small"]
+    cloud.assert_at_rest()
+
+
+def test_a_failed_move_leaves_a_new_node_that_is_marked():
+    cloud, move = started(tenants=[app(replicas=6)])
+    marked = node(move.new[0].name, 2)
+    marked["metadata"]["annotations"] = {KEEP: "true"}
+    cloud.send(marked)
+    cloud.send(own("LaunchFailure", move.new[1].name))
+    assert (len(cloud.moves("Failed")), cloud.fleet) == (1, ["large", "small"])
+    cloud.send(node(move.new[0].name, 2))
+    assert_undone(cloud, move.new[1].name)
+
+
+def test_a_move_follows_an_old_node_that_comes_under_another_name():
+    cloud = wasteful("Assumed")
+    (old,) = cloud.nodes
+    ending = pod("ending", "1")
+    ending["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z"
+    ending["spec"]["nodeName"] = old.name
+    cloud.send(ending)
+    cloud.run_to("move.started")
+    cloud.send(node("real", 16, labels={"podstow.io/planned-node": old.name}))
+    cloud.send(delete=["Pod/ending"])
+    cloud.run(HOUR)
+    assert cloud.fleet == ["small"]
+    cloud.assert_at_rest()

@@ -189,7 +189,7 @@ def test_moves_show_what_is_under_way_what_was_saved_and_what_blocks_the_rest(se
     assert obstacle[:2] == ["do-not-disrupt", "1"] and "default/db-0" in obstacle[3]
 
     visit.open(served.url, "thrifty/moves")
-    expect(tile("Saved per hour").locator("b")).to_have_text("1.50")
+    expect(tile("Hourly cuts").locator("b")).to_have_text("1.50")
     expect(visit.main.locator(".card", has_text="Ended").locator(".tag")).to_have_text("Done")
     visit.open(served.url, "shop/moves")
     expect(visit.main.locator(".empty")).to_contain_text("No moves")

@@ -57,7 +57,7 @@ export async function movesView(place, cluster) {
   return [
     tiles(
       ["Under way", count(figures.under_way, "move"), outlook(figures.under_way_saving)],
-      ["Saved per hour", signed(figures.saved), `summed over ${count(figures.done, "move")}`],
+      ["Hourly cuts", signed(figures.saved), `summed over ${count(figures.done, "move")}; not today's saving`],
       ["Evictions", number(figures.evictions), `done; ${count(figures.failed, "move")} failed`],
       ["Advised", count(figures.advised, "move"), outlook(figures.advised_saving)],
       search && [

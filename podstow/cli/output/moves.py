@@ -32,8 +32,13 @@ def savings_report(figures: MoveFigures, all_rows: bool) -> Report:
     report = Report(all_rows)
     report.line(" ")  # a gap is dropped at the top, and this follows the table
     report.fact("Under way", _standing(figures["under_way"], figures["under_way_saving"]))
-    made = f"{count(figures['done'], 'move')} done, with {count(figures['evictions'], 'eviction')}"
-    report.fact("Saved", f"{price(figures['saved'])} an hour, summed as each move was made; {made}")
+    report.fact("Done", f"{count(figures['done'], 'move')}, with {count(figures['evictions'], 'eviction')}")
+    if figures["saved"]:
+        report.fact(
+            "Cuts",
+            f"{price(figures['saved'])} an hour in all. A fleet that grows back is cut again, "
+            "so this is not what you save now.",
+        )
     report.fact("Advised", _standing(figures["advised"], figures["advised_saving"]))
     if (search := figures["search"]) is None:
         report.fact(

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from models.disruption import Eviction, Move
+from models.disruption import Eviction, Move, MovedNode
 from models.labels import BOUGHT, CAPACITY_TYPE, HOSTNAME, INSTANCE_TYPE, PLANNED_NODE, ZONE
 from models.records import InstanceType, Launch, LaunchFailure, Node, NodePool, Packing, Pod, Purchase
 from models.specs import Taint
@@ -145,18 +145,30 @@ class Arrivals:
         if node.name != planned.name and (load := state.index.loads.get(planned.name)):
             pods = [state.all(Pod)[name] for name in sorted(load.pods)]
             state.assign("pod.moved", [(pod, node.name, pod.decision) for pod in pods], request)
-        if node.name != planned.name:
-            self._rename_in_moves(planned.name, node.name)
+        self._update_moves(planned.name, node)
         end_if_empty(state, planned, request)
         self._doubted[node.name] = self._doubted.pop(planned.name, planned)
 
-    def _rename_in_moves(self, planned: str, name: str) -> None:
-        state, moves = self._state, self._state.index.moves
-        for eviction in map(state.all(Eviction).__getitem__, sorted(moves.targets.of(planned))):
-            state.put("eviction.retargeted", replace(eviction, target=name), self._request.id)
+    def _update_moves(self, planned: str, node: Node) -> None:
+        """The node may have come under another name, or as another type."""
+        state, moves, request = self._state, self._state.index.moves, self._request.id
+        assert node.purchase is not None
+        real = MovedNode(node.name, node.purchase.instance_type, node.purchase.price)
+
+        def renamed(name: str) -> str:
+            return node.name if name == planned else name
+
+        concerned = {*moves.targets.of(planned), *moves.evictions.of(node.purchase.retiring)}
+        for each in map(state.all(Eviction).__getitem__, sorted(concerned)):
+            updated = replace(each, node=renamed(each.node), target=renamed(each.target))
+            state.put("eviction.retargeted", updated, request)
         for move in map(state.all(Move).__getitem__, sorted(moves.by_phase.of("Moving"))):
-            new = tuple(replace(each, name=name) if each.name == planned else each for each in move.new)
-            state.put("move.updated", replace(move, new=new), self._request.id)
+            old, new = (
+                tuple(real if each.name == planned else each for each in side)
+                for side in (move.old, move.new)
+            )
+            draining = tuple(map(renamed, move.draining))
+            state.put("move.updated", replace(move, old=old, new=new, draining=draining), request)
 
     def _real_purchase(self, purchase: Purchase, node: Node, planned: Node) -> Purchase:
         """With the type, price and DaemonSets of the node that came."""

@@ -40,6 +40,10 @@ def kept_until(node: Node) -> datetime | None:
     return bought + node.keep_for if bought and node.keep_for else None
 
 
+def is_kept(node: Node, now: datetime) -> bool:
+    return node.keep or (kept_until(node) or now) > now
+
+
 def remove_node(
     state: ClusterState, node: Node, event: str, request: str | None, cause: str | None = None
 ) -> None:
