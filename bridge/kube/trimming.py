@@ -11,7 +11,7 @@ import msgspec
 
 from bridge.kube.kinds import RESOURCES, Object
 from models.kinds import is_ours
-from models.labels import POOL_NAME
+from models.labels import POOL_NAME, SAFE_TO_EVICT
 
 _MIRROR = "kubernetes.io/config.mirror"
 _DOMAINS = ("karpenter.sh", "opensandbox.io")
@@ -116,7 +116,7 @@ def _drop_annotations(metadata: Object) -> None:
         metadata["annotations"] = {
             key: value
             for key, value in annotations.items()
-            if key == _MIRROR or key.partition("/")[0].endswith(_DOMAINS) or is_ours(key)
+            if key in (_MIRROR, SAFE_TO_EVICT) or key.partition("/")[0].endswith(_DOMAINS) or is_ours(key)
         }
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from bridge.kube.kinds import Object
 from models.errors import Problem
-from models.labels import POOL_NAME
+from models.labels import DO_NOT_DISRUPT, POOL_NAME, SAFE_TO_EVICT
 from models.records import Record
 
 if TYPE_CHECKING:
@@ -60,6 +60,9 @@ def closed(node: Object) -> Object:
 def _reduced(kind: str, manifest: Object) -> Iterator[Object]:
     metadata = manifest["metadata"] | {"annotations": None}
     if kind == "Node":
+        written = manifest["metadata"].get("annotations") or {}
+        marks = {key: written[key] for key in (DO_NOT_DISRUPT, SAFE_TO_EVICT) if key in written}
+        metadata["annotations"] = marks or None
         yield closed(manifest | {"metadata": metadata})
         yield closed({"apiVersion": "v1", "kind": kind, "metadata": metadata})
     elif kind == "BatchSandbox" and _HOLDINGS in (manifest["metadata"].get("annotations") or ()):
@@ -70,6 +73,8 @@ def _reduced(kind: str, manifest: Object) -> Iterator[Object]:
     elif kind == "Pod" and node_of(manifest):
         # Without its pool's label it is never handed to a sandbox.
         labels = {key: value for key, value in (metadata.get("labels") or {}).items() if key != POOL_NAME}
+        # A move would not know the rules that are left out.
+        metadata["annotations"] = {DO_NOT_DISRUPT: "true"}
         plain = manifest | {"metadata": metadata | {"labels": labels}}
         yield plain
         yield plain | {"spec": {key: value for key, value in manifest["spec"].items() if key in _ROOM}}

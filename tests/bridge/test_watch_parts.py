@@ -24,6 +24,7 @@ from bridge.sync import batches
 from bridge.sync.delivery import Delivery
 from bridge.sync.reading import Reading
 from models.errors import InputError
+from models.labels import DO_NOT_DISRUPT, SAFE_TO_EVICT
 from models.manifests.pod_specs import PodBody, Volume
 from podstow.cli import app
 from tests import builders
@@ -168,6 +169,27 @@ def test_a_batch_that_is_too_large_is_halved_and_no_held_pod_looks_free(ledger_s
     asyncio.run(deliver())
     assert (rejected, list(records(ledger, "Pool"))) == ([], ["default/warm"])
     assert records(ledger, "BatchSandbox")["default/holder"].get("pods") == ["default/used"]
+
+
+def is_protected(pod):
+    (spec,) = builders.changes(pod).specs.values()
+    return spec.do_not_disrupt is True
+
+
+@pytest.mark.parametrize("mark", [{DO_NOT_DISRUPT: "true"}, {SAFE_TO_EVICT: "false"}])
+def test_a_mark_against_eviction_reaches_the_service(mark):
+    pod, node = builders.pod("web", on="a"), builders.node("a")
+    pod["metadata"]["annotations"] = node["metadata"]["annotations"] = mark
+    assert is_protected(sendable("Pod", kept(pod)))
+    assert Reading().record("Node", sendable("Node", kept(node))).keep
+    node["status"]["allocatable"]["cpu"] = "much"
+    assert Reading().record("Node", Reading().stand_in("Node", kept(node))).keep
+
+
+def test_a_pod_whose_rules_cannot_be_read_is_never_moved():
+    pod = builders.pod("odd", on="a", groups={"gruop": "db"})
+    assert Reading().fault("Pod", pod)
+    assert is_protected(Reading().stand_in("Pod", pod))
 
 
 def test_an_unreadable_node_takes_no_pods_and_an_unreadable_sandbox_keeps_its_own():
