@@ -6,6 +6,7 @@ import pytest
 
 from tests.bridge.admin import Admin
 from tests.bridge.control_plane import ControlPlane
+from tests.bridge.kubelet import Kubelet
 from tests.bridge.roles import Roles
 from tests.bridge.running import Bridge
 from tests.services import running_service
@@ -33,6 +34,17 @@ def kube(roles):
     """An administrator of a cluster that is emptied after the test."""
     yield roles.admin
     roles.admin.empty()
+
+
+@pytest.fixture
+def controllers(kube):
+    """The real kube-controller-manager during this test. It gives the stand-in for the kubelets."""
+    kube.control_plane.start_controllers()
+    try:
+        with Kubelet(kube.control_plane) as kubelet:
+            yield kubelet
+    finally:
+        kube.control_plane.stop_controllers()
 
 
 @pytest.fixture

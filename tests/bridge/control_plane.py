@@ -1,4 +1,4 @@
-"""A real etcd and kube-apiserver on loopback, with no scheduler, kubelet or controller.
+"""A real etcd and kube-apiserver on loopback, with no scheduler or kubelet, and controllers on demand.
 
 Nodes are plain API objects, bound pods stay Pending, namespaces never finish deleting and cordoning adds
 no taint. etcd has no authentication and skips fsync, so this is for tests and benchmarks only.
@@ -21,7 +21,12 @@ import httpx
 from tests.servers import eventually, free_port
 from tests.shared import program
 
-ETCD, API_SERVER = "etcd", "kube-apiserver"
+ETCD, API_SERVER, CONTROLLER_MANAGER = "etcd", "kube-apiserver", "kube-controller-manager"
+# Not the node lifecycle controller, which would evict from nodes that send no heartbeat.
+_CONTROLLERS = (
+    "deployment replicaset statefulset disruption garbage-collector pod-garbage-collector ephemeral-volume "
+    "persistentvolume-binder persistentvolume-protection persistentvolumeclaim-protection"
+)
 _HOST = "127.0.0.1"
 _UNDERTAKER = 'while read -r ids; do live=$ids; done; [ -z "$live" ] || kill -s KILL $live; rm -rf "$0"'
 
@@ -88,6 +93,7 @@ class ControlPlane:
         self.start_api_server()
 
     def stop(self, etcd_signal: signal.Signals = signal.SIGTERM) -> None:
+        self.stop_controllers()
         self.stop_api_server()
         self._end(ETCD, etcd_signal)
 
@@ -127,6 +133,23 @@ class ControlPlane:
     def restart_api_server(self) -> None:
         self.stop_api_server()
         self.start_api_server()
+
+    def start_controllers(self) -> None:
+        """They take a second or two to begin."""
+        flags = {
+            "kubeconfig": self.kubeconfig,
+            "controllers": ",".join(f"{name}-controller" for name in _CONTROLLERS.split()),
+            "leader-elect": "false",
+            "secure-port": 0,
+            "kube-api-qps": 200,
+            "kube-api-burst": 400,
+            "pvclaimbinder-sync-period": "1s",
+            "flex-volume-plugin-dir": self.folder / "volume-plugins",
+        }
+        self._spawn(CONTROLLER_MANAGER, flags)
+
+    def stop_controllers(self) -> None:
+        self._end(CONTROLLER_MANAGER, signal.SIGKILL)
 
     def _spawn(self, name: str, flags: dict[str, object]) -> None:
         with (self.folder / f"{name}.log").open("a") as log:
