@@ -7,6 +7,14 @@ from models.specs import Frozen, Named, Pace, PodSpec, Resources, Selector
 
 Reason = Literal["Consolidation", "Drift", "Expiry", "Interruption"]
 BudgetReason = Literal["Empty", "Drifted", "Underutilized"]
+Drain = Literal["Begun", "CalledOff"]
+
+PURPOSES: dict[str, str] = {
+    "Consolidation": "to lower the bill",
+    "Drift": "since a node had drifted from its NodePool",
+    "Expiry": "since a node had reached its expireAfter",
+    "Interruption": "since a node was being reclaimed or drained",
+}
 
 
 class PodDisruptionBudget(Named, frozen=True):
@@ -57,6 +65,7 @@ class Move(Named, frozen=True):
     deadline: datetime | None = None  # it fails unless it gets on before this
     ended: datetime | None = None
     cause: str = ""  # why it failed
+    refused: tuple[str, ...] = ()  # the pods that it left on an interrupted node, after an EvictionFailure
 
     @property
     def saving(self) -> float:
@@ -75,7 +84,7 @@ class Eviction(Named, frozen=True):
     phase: Literal["Planned", "Evicting", "Gone", "Done"] = "Planned"
     successor: str = ""  # the pod that took the room
     time: datetime | None = None  # when the pod was asked to leave
-    deadline: datetime | None = None  # once it is Gone: when the room is given up
+    deadline: datetime | None = None  # until when the room is held, or a successor waits for the pod to go
     ended: datetime | None = None
 
     @property
@@ -93,6 +102,7 @@ class Interruption(Named, frozen=True):
     """A report that the cloud is about to take back the node of this name. It is acted on, and not kept."""
 
     reason: str = ""
+    drain: Drain | None = None  # it is not the cloud, but someone who drains the node
 
 
 class NodeActivity(Named, frozen=True):

@@ -24,3 +24,9 @@ CLAIM = "podstow.io/node-claim"  # the claim's own name
 CLUSTER = "podstow.io/cluster"  # the ledger cluster that it was made for
 HOLD = "podstow.io/hold"  # the do-not-disrupt beside it is ours, until the first pods are bound
 KEPT = "podstow.io/kept"  # it was given up but was in use, so it is never deleted by us
+
+# What the bridge writes while it moves pods. The engine reads none of them.
+MOVING = "podstow.io/moving"  # the taint of a node that is being emptied
+MOVE_HOLD = "podstow.io/move-hold"  # as HOLD, while a move empties or fills the node
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+OUR_DELETION_COST = "podstow.io/deletion-cost"  # what we wrote there, so that a user's value is told from it

@@ -48,7 +48,8 @@ class Purchase(Frozen, frozen=True):
     template: str = ""
     requirements: str = ""
     retiring: str = ""  # the move that is emptying it
-    interrupted: bool = False  # the cloud is about to take it back
+    interrupted: bool = False  # the cloud is about to take it back, or someone else drains it
+    drained: bool = False  # the latter, which may be called off
 
 
 class Node(Named, frozen=True):
@@ -276,6 +277,7 @@ class Bridge(Named, frozen=True):
     cluster_uid: str = ""  # of its kube-system namespace; empty lets any bridge take over
     ledger_id: str = ""  # tells this ledger's pods from those of one that was lost or cleared
     observe: bool = False  # nothing that is decided is carried out
+    evicts: bool = False  # it has the rights to carry out moves
 
 
 class Template(Frozen, frozen=True):

@@ -62,6 +62,13 @@ async def _may_read(kube: KubeApi, resource: Resource, verb: str) -> str | None:
         return f"{verb} {resource.plural}"
 
 
+async def lacking_for_moves(kube: KubeApi) -> list[str]:
+    """Raises KubeError."""
+    pods, nodes = RESOURCES["Pod"], RESOURCES["Node"]
+    lacking = [await _may(kube, "create", pods, "eviction"), await _may(kube, "patch", nodes)]
+    return list(filter(None, lacking))
+
+
 async def _may(kube: KubeApi, verb: str, resource: Resource, part: str = "") -> str | None:
     attributes = {"verb": verb, "group": resource.group, "resource": resource.plural, "subresource": part}
     reply = await kube.request("POST", _REVIEWS, {"spec": {"resourceAttributes": attributes}})

@@ -11,9 +11,10 @@ import msgspec
 
 from bridge.kube.kinds import RESOURCES, Object
 from models.kinds import is_ours
-from models.labels import POOL_NAME, SAFE_TO_EVICT
+from models.labels import DELETION_COST, DO_NOT_DISRUPT, OUR_DELETION_COST, POOL_NAME, SAFE_TO_EVICT
 
 _MIRROR = "kubernetes.io/config.mirror"
+_COSTS = (DELETION_COST, OUR_DELETION_COST)
 _DOMAINS = ("karpenter.sh", "opensandbox.io")
 # What the service reads or warns of. A test holds these to its shapes, which are slow to import.
 POD_FIELDS = (
@@ -64,7 +65,7 @@ _PARTS: dict[str, dict[str, Any]] = {
     "Pod": {
         "spec": _POD_SPEC,
         "status": _fields(
-            "phase conditions nominatedNodeName resize",
+            "phase conditions nominatedNodeName resize startTime",
             containerStatuses=_CONTAINER_STATUSES,
             initContainerStatuses=_CONTAINER_STATUSES,
         ),
@@ -116,7 +117,9 @@ def _drop_annotations(metadata: Object) -> None:
         metadata["annotations"] = {
             key: value
             for key, value in annotations.items()
-            if key in (_MIRROR, SAFE_TO_EVICT) or key.partition("/")[0].endswith(_DOMAINS) or is_ours(key)
+            if key in (_MIRROR, SAFE_TO_EVICT, DELETION_COST)
+            or key.partition("/")[0].endswith(_DOMAINS)
+            or is_ours(key)
         }
 
 
@@ -131,10 +134,16 @@ def sendable(kind: str, manifest: Object) -> Object:
     metadata = dict(manifest["metadata"])
     for key in ("resourceVersion", "generation", "finalizers"):
         metadata.pop(key, None)
+    if (annotations := metadata.pop("annotations", None)) and (
+        read := {key: value for key, value in annotations.items() if key not in _COSTS}
+    ):
+        metadata["annotations"] = read
     sent = manifest | {"metadata": metadata}
     if status := sent.pop("status", None):
         if kind == "Pod":
             sent["status"] = _pod_status(status, in_pool=POOL_NAME in (metadata.get("labels") or ()))
+            if DO_NOT_DISRUPT not in (annotations or ()):  # only a timed mark counts from the start
+                sent["status"].pop("startTime", None)
         elif kind in ("Node", "Job"):
             sent["status"] = status if kind == "Job" else status | {"conditions": None}
     return sent

@@ -26,7 +26,8 @@ def tie(cluster: ClusterView, ledger: LedgerView, scheduler_name: str, observe: 
     """A ledger that is new or was cleared gets a new id."""
     held = ledger.get(Bridge, SETTINGS_NAME)
     ledger_id = (held and held.ledger_id) or uuid4().hex
-    return Bridge(SETTINGS_NAME, (scheduler_name,), cluster_uid(cluster), ledger_id, observe)
+    evicts = bool(held and held.evicts)  # until the rights are checked, or a restart would end every move
+    return Bridge(SETTINGS_NAME, (scheduler_name,), cluster_uid(cluster), ledger_id, observe, evicts)
 
 
 def manifest_of(bridge: Bridge) -> Object:
@@ -35,6 +36,7 @@ def manifest_of(bridge: Bridge) -> Object:
         "clusterUid": bridge.cluster_uid,
         "ledgerId": bridge.ledger_id,
         "observe": bridge.observe,
+        "evicts": bridge.evicts,
     }
     return {"apiVersion": OUR_VERSION, "kind": "Bridge", "spec": spec}
 

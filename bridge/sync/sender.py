@@ -62,6 +62,7 @@ class Sender:
         self._catching_up = 0  # changes sent since it was last in step
         self._wake = asyncio.Event()
         self._in_step = asyncio.Event()
+        self._next_round = asyncio.Event()  # set at the end of the next round to begin
         for kind in READ:
             cluster.on_change(kind, self._note_pod if kind == "Pod" else partial(self._note, kind))
             if kind != "BatchSandbox":
@@ -99,6 +100,13 @@ class Sender:
         while not self._in_step.is_set():
             await self._in_step.wait()
 
+    async def flush(self) -> None:
+        """Return once the ledger's view shows what it made of every change that the watches have seen."""
+        self._wake.set()
+        await self._next_round.wait()
+        await self._ledger.caught_up(self._delivery.revision)
+        await self.in_step()
+
     async def run(self) -> None:
         """Until it is cancelled. Raises Mismatch, or Refused for our token or cluster name."""
         async with asyncio.TaskGroup() as tasks:
@@ -107,7 +115,9 @@ class Sender:
                 await self._wake.wait()
                 self._wake.clear()
                 if self._cluster.is_fresh and joining.cluster_uid(self._cluster):
+                    ended, self._next_round = self._next_round, asyncio.Event()
                     await self._round()
+                    ended.set()
                     await asyncio.sleep(_GATHER_SECONDS)
 
     def _note(self, kind: str, name: str) -> None:
@@ -139,6 +149,8 @@ class Sender:
     def _check_tie(self, _: str) -> None:
         """An observer gives way to a bridge that schedules, or the two would take turns for ever."""
         held, ours = self._ledger.get(Bridge, SETTINGS_NAME), self._joined
+        if ours and held:
+            held = replace(held, evicts=ours.evicts)
         if ours and held not in (ours, replace(ours, observe=False)):
             self._start_over()
 

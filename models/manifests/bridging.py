@@ -16,6 +16,7 @@ class BridgeSpec(Own):
     cluster_uid: Text = ""
     ledger_id: Text = ""
     observe: bool = False
+    evicts: bool = False
 
 
 class Bridge(Manifest):
@@ -26,7 +27,12 @@ class Bridge(Manifest):
     def record(self) -> records.Bridge:
         spec = self.spec
         return records.Bridge(
-            records.SETTINGS_NAME, spec.scheduler_names, spec.cluster_uid, spec.ledger_id, spec.observe
+            records.SETTINGS_NAME,
+            spec.scheduler_names,
+            spec.cluster_uid,
+            spec.ledger_id,
+            spec.observe,
+            spec.evicts,
         )
 
 

@@ -152,12 +152,17 @@ class ReportSpec(Own):
     reason: Message = ""
 
 
+class InterruptionSpec(ReportSpec):
+    drain: disruption.Drain | None = None
+
+
 class Interruption(Manifest):
     strays = "refuse"
-    spec: ReportSpec | None = None
+    spec: InterruptionSpec | None = None
 
     def record(self) -> disruption.Interruption:
-        return disruption.Interruption(self.metadata.name, self.spec.reason if self.spec else "")
+        spec = self.spec or InterruptionSpec()
+        return disruption.Interruption(self.metadata.name, spec.reason, spec.drain)
 
 
 class EvictionFailure(Manifest):

@@ -7,7 +7,16 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, field_validator
 
 from models.kinds import OUR_GROUP, is_ours
-from models.labels import CLAIM, CLUSTER, DO_NOT_DISRUPT, HOLD, KEPT, SAFE_TO_EVICT
+from models.labels import (
+    CLAIM,
+    CLUSTER,
+    DO_NOT_DISRUPT,
+    HOLD,
+    KEPT,
+    MOVE_HOLD,
+    OUR_DELETION_COST,
+    SAFE_TO_EVICT,
+)
 from models.manifests.fields import FieldError, Flag, Instant, LabelMap, Name, NamespaceName, Text, duration
 from models.manifests.shapes import Notes, Shape, names
 from models.records import Record
@@ -23,7 +32,7 @@ _RELATIONS = {
 }
 _CAP = "podstow.io/max-per-node"
 _GROUP_KEYS = (*_RELATIONS, _CAP)
-_CLAIM_KEYS = (CLAIM, CLUSTER, HOLD, KEPT)
+_CLAIM_KEYS = (CLAIM, CLUSTER, HOLD, KEPT, MOVE_HOLD, OUR_DELETION_COST)
 _TRUTHS = {"true": True, "false": False}
 _GROUP_NAME = re.compile(r"[\w.:/-]{1,253}")
 

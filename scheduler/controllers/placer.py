@@ -9,6 +9,7 @@ from operator import itemgetter
 
 from msgspec.structs import replace
 
+from models.disruption import Eviction
 from models.records import InstanceType, Pod, Waiting
 from scheduler.controllers import Controller, retries
 from scheduler.controllers.second_look import SecondLook
@@ -216,7 +217,7 @@ class Placer(Controller):
     def _with_purchase(self, verdict: Waiting, pod: Pod, pod_class: PodClass) -> Waiting:
         """Add where the pod stands with the packer."""
         state, before = self._state, pod.waiting
-        if not state.all(InstanceType):
+        if not state.all(InstanceType) or self._awaits_held_room(pod_class):
             return verdict
         if before and before.refusal and (standing := self._second_look.refusal(pod_class, before)):
             return replace(verdict, refusal=standing[0], obstacle=standing[1])
@@ -226,6 +227,14 @@ class Placer(Controller):
                 state.counters, pack_opened=state.counters.pack_opened or now, pack_joined=now
             )
         return replace(verdict, packing=True)
+
+    def _awaits_held_room(self, pod_class: PodClass) -> bool:
+        """Whether only the evicted pods that these succeed keep them from the room that a move holds."""
+        index, spec = self._state.index, pod_class.spec
+        names = index.moves.awaited.of((spec.namespace, spec.controller)) if spec.anti_affinity else ()
+        evictions = map(self._state.all(Eviction).__getitem__, names)
+        ending = sum(each.phase == "Evicting" and each.deadline is not None for each in evictions)
+        return ending >= max(1, len(index.pending.of(pod_class)))
 
     def _wait(self, pod: Pod, waiting: Waiting | None) -> None:
         if waiting and pod.waiting and _same_answer(pod.waiting, waiting):

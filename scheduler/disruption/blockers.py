@@ -63,6 +63,8 @@ class Blockers:
         failed = map(state.all(Move).__getitem__, sorted(state.index.moves.by_phase.of("Failed")))
         by_time = sorted(failed, key=lambda move: move.ended or now)
         self._failures = {node.name: move for move in by_time for node in move.old}
+        moves = state.all(Move).values()
+        self._refused = {(node.name, pod) for move in moves for pod in move.refused for node in move.old}
 
     def before_start(self, node: Node, reason: Reason) -> Blocker | None:
         """Why no move for this reason may begin on the node. An interruption leaves only some pods behind."""
@@ -112,7 +114,9 @@ class Blockers:
         return Blocker(tie[0], f"{pod.name} {tie[1]}")
 
     def is_stranded(self, pod: Pod) -> bool:
-        """Its node has outlived a move for its interruption, and its budget would only hold up another."""
+        """Its node has outlived a move for its interruption, and the pod would only hold up another."""
+        if (pod.node, pod.name) in self._refused:
+            return True
         move = self._failures.get(pod.node or "")
         return bool(move and move.reason == "Interruption" and self.pod_budgets.refusal(pod))
 

@@ -5,6 +5,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from models.disruption import Eviction, Move
+from models.labels import HOSTNAME
 from models.records import Node, Pod, Pool
 from scheduler.controllers import Controller
 from scheduler.controllers.nodes.removal import is_in_use, is_kept, remove_node
@@ -14,7 +15,7 @@ from scheduler.controllers.sandboxes.making import PodMaker
 from scheduler.disruption.blockers import Blockers, banned, tenants
 from scheduler.disruption.pod_budgets import covering, has_left
 from scheduler.disruption.starting import open_nodes
-from scheduler.disruption.successors import finish, hand_over
+from scheduler.disruption.successors import HELD_FOR, finish, hand_over
 from scheduler.disruption.watch import search_now
 from scheduler.framework.cycle import Cycle
 from scheduler.state import ClusterState
@@ -41,15 +42,26 @@ def fail(cycle: Cycle, move: Move, cause: str, request: str | None = None) -> No
     _end(cycle, "move.failed", replace(move, phase="Failed", cause=cause), request)
 
 
+def call_off(state: ClusterState, eviction: Eviction, cause: str, request: str | None = None) -> None:
+    detail = {"move": eviction.move, "cause": cause}
+    state.remove("eviction.cancelled", eviction, request, detail)
+    if (pod := state.all(Pod).get(eviction.name)) and pod.evicting:
+        state.put("pod.spared", replace(pod, evicting=""), request, detail)
+
+
+def _can_stay(eviction: Eviction, state: ClusterState) -> bool:
+    return eviction.phase == "Planned" or not has_left(eviction, state)
+
+
 def _end(cycle: Cycle, event: str, move: Move, request: str | None = None) -> None:
     """Stop evicting, reopen the old nodes and free the room. A pod that has begun to leave keeps its room."""
     # Even a move that is done may have evictions left, since a real pod outlives its Node.
-    state, detail = cycle.state, {"move": move.name, "cause": move.cause or "its node is gone"}
+    state = cycle.state
     for eviction in _unfinished(state, move):
-        if eviction.phase == "Planned" or not has_left(eviction, state):
-            state.remove("eviction.cancelled", eviction, request, detail)
-            if (pod := state.all(Pod).get(eviction.name)) and pod.evicting:
-                state.put("pod.spared", replace(pod, evicting=""), request, detail)
+        if _can_stay(eviction, state):
+            call_off(state, eviction, move.cause or "its node is gone", request)
+        else:  # it may never finish terminating
+            state.put("eviction.timed", replace(eviction, deadline=cycle.now + HELD_FOR), request)
     for each in move.old:
         if (node := state.all(Node).get(each.name)) and node.purchase:
             reopened = replace(node, purchase=replace(node.purchase, retiring=""))
@@ -152,9 +164,9 @@ class _Progress:
             if each.target not in nodes or nodes[each.target].is_closed:
                 return f"its target {each.target} was lost"
         if self._is_urgent:
-            for each in planned:
+            for each in (each for each in unfinished.values() if _can_stay(each, state)):
                 if blocker := self._blockers.of_pod(state.all(Pod)[each.name]):
-                    state.remove("eviction.cancelled", each, detail={"cause": blocker.message})
+                    call_off(state, each, blocker.message)
             return None
         if self._move.reason == "Consolidation" and not self._move.draining and self._move.saving <= 0:
             return "the nodes that came cost no less than the old ones"
@@ -204,6 +216,9 @@ class _Progress:
         detail = {"node": pod.node, "reason": eviction.reason, "for": eviction.move}
         if state.settings.readiness == "Reported":
             self._blockers.pod_budgets.charge(pod)
+            if any(term.key != HOSTNAME for term in state.index.classes[pod.spec].anti_affinity):
+                # The pod keeps its successor from the room, and nothing is bought for that one meanwhile.
+                asked = replace(asked, deadline=cycle.now + HELD_FOR)
             state.put("eviction.asked", asked)
             state.put("pod.evicting", replace(pod, evicting=eviction.move), detail=detail)
             return

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from models.disruption import Eviction, EvictionFailure, Interruption, Move
 from models.records import Node
 from scheduler.controllers.nodes.removal import remove_node, set_aside
-from scheduler.disruption.moves import fail
+from scheduler.disruption.moves import call_off, fail
 from scheduler.disruption.pod_budgets import has_left
 from scheduler.disruption.watch import search_now
 from scheduler.framework.cycle import Cycle, RequestState
@@ -19,19 +19,32 @@ def interrupt(cycle: Cycle, request: RequestState, report: Interruption) -> None
     if node is None or node.purchase is None:
         request.warnings.append(f"Interruption {report.name}: Podstow has bought no node of that name")
         return
-    if node.purchase.interrupted:
+    if report.drain == "CalledOff":
+        _reprieve(cycle, request, node)
         return
-    set_aside(cycle, node, cause, request.id)
+    if node.purchase.interrupted and (report.drain or not node.purchase.drained):
+        return
+    if not report.drain:
+        set_aside(cycle, node, cause, request.id)
     if not is_running(node, state):
         remove_node(state, node, "node.launch_failed", request.id, cause)
         return
-    closed = replace(node, purchase=replace(node.purchase, interrupted=True))
+    closed = replace(node, purchase=replace(node.purchase, interrupted=True, drained=bool(report.drain)))
     state.put("node.interrupted", closed, request.id, {"cause": cause})
     search_now(cycle)
     if consolidation(state) != "Act":
         request.warnings.append(
             f"Interruption {report.name}: it is closed, but pods move only under consolidation: Act"
         )
+
+
+def _reprieve(cycle: Cycle, request: RequestState, node: Node) -> None:
+    state, purchase = cycle.state, node.purchase
+    if purchase and purchase.drained:
+        purchase = replace(purchase, interrupted=False, drained=False)
+        state.put("node.reopened", replace(node, purchase=purchase), request.id)
+        if (move := state.all(Move).get(purchase.retiring)) and move.reason == "Interruption":
+            fail(cycle, move, f"the drain of node {node.name} was called off", request.id)
 
 
 def fail_eviction(cycle: Cycle, request: RequestState, report: EvictionFailure) -> None:
@@ -41,4 +54,10 @@ def fail_eviction(cycle: Cycle, request: RequestState, report: EvictionFailure) 
         request.warnings.append(f"EvictionFailure {report.name}: that eviction no longer stands")
         return
     cause = f"{report.name} could not be evicted" + (f": {report.reason}" if report.reason else "")
-    fail(cycle, state.all(Move)[eviction.move], cause, request.id)
+    move = state.all(Move)[eviction.move]
+    if move.reason == "Interruption":
+        # The other pods must leave all the same, and another move would buy for this one in vain.
+        call_off(state, eviction, cause, request.id)
+        state.put("move.draining", replace(move, refused=(*move.refused, eviction.name)), request.id)
+    else:
+        fail(cycle, move, cause, request.id)

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from models.disruption import Eviction
+from models.disruption import Eviction, Move
 from models.records import Node, Pod
 from scheduler.controllers import Controller
 from scheduler.controllers.nodes.revalidation import objection
@@ -16,7 +16,7 @@ from scheduler.state.index import earliest
 from scheduler.state.journal import Reader
 
 # A controller that makes no successor within this time has scaled down.
-_HELD_FOR = timedelta(minutes=2)
+HELD_FOR = timedelta(minutes=2)
 
 
 def hand_over(cycle: Cycle, eviction: Eviction, pod: Pod) -> bool:
@@ -66,27 +66,42 @@ class Successors(Controller):
         for controller in sorted(controllers & moves.awaited.keys()):
             self._hand_over_all(controller)
         for name in cycle.due(moves.hold_deadlines):
-            finish(cycle, evictions[name])
+            self._stop_waiting(evictions[name])
         for name in cycle.due(moves.ended_evictions):
             state.remove("eviction.forgotten", evictions[name])
+
+    def _stop_waiting(self, eviction: Eviction) -> None:
+        state, move = self._state, self._state.all(Move).get(eviction.move)
+        if eviction.phase == "Evicting" and move and move.phase == "Moving":
+            state.put("eviction.timed", replace(eviction, deadline=None))
+        else:
+            finish(self._cycle, eviction)
+        kin = state.index.by_controller.of((eviction.spec.namespace, eviction.spec.controller))
+        for name in sorted(name for each in kin for name in state.index.pending.of(each)):
+            pod = state.all(Pod)[name]
+            if eviction.phase == "Evicting" and pod.waiting and not pod.waiting.packing:
+                state.put("pod.updated", replace(pod, waiting=None), pod.request)
 
     def _follow(self, eviction: Eviction) -> None:
         cycle, state = self._cycle, self._state
         pod = state.all(Pod).get(eviction.name)
         is_gone = pod is None or bool(pod.phase) or pod.node != eviction.node
-        # An interrupted node may end before its pods' turn, and their successors need the room all the more.
-        is_lost = is_gone and eviction.reason == "Interruption" and eviction.node not in state.all(Node)
+        is_leaving = pod is None or is_gone or state.specs[pod.spec].terminating
+        # The cloud or a drain may end a pod before its turn, and its successor needs the room all the more.
+        node = state.all(Node).get(eviction.node)
+        is_ended = is_gone if node is None else is_leaving and bool(node.purchase and node.purchase.drained)
+        is_lost = is_ended and eviction.reason == "Interruption"
         if eviction.phase == "Planned" and is_lost and not eviction.successor:
-            gone = replace(eviction, phase="Gone", deadline=cycle.now + _HELD_FOR)
+            gone = replace(eviction, phase="Gone", deadline=cycle.now + HELD_FOR)
             state.put("eviction.gone", gone)
         elif eviction.phase == "Planned":
-            if pod is None or is_gone or state.specs[pod.spec].terminating:
+            if is_leaving:
                 state.remove("eviction.cancelled", eviction, detail={"cause": "the pod left by itself"})
         elif eviction.phase == "Evicting" and (pod is None or is_gone or not pod.evicting):
             if eviction.successor:
                 finish(cycle, eviction)
             else:
-                state.put("eviction.gone", replace(eviction, phase="Gone", deadline=cycle.now + _HELD_FOR))
+                state.put("eviction.gone", replace(eviction, phase="Gone", deadline=cycle.now + HELD_FOR))
 
     def _hand_over_all(self, controller: tuple[str, str]) -> None:
         cycle, state, index = self._cycle, self._state, self._state.index

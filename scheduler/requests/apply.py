@@ -31,7 +31,7 @@ from scheduler.controllers.workloads import expand_workloads
 from scheduler.disruption.reports import fail_eviction, interrupt
 from scheduler.framework.cycle import Cycle, Forbidden, RequestState
 from scheduler.state import ClusterState
-from scheduler.state.bridging import as_bridged, is_bridged
+from scheduler.state.bridging import as_bridged, consolidation, is_bridged
 from scheduler.state.node_pools import node_pools
 
 _APPLIED_APART = (
@@ -148,6 +148,11 @@ def _apply(cycle: Cycle, request: RequestState, record: Record, config: Config) 
             "Cluster: readiness, expandWorkloads and schedulerNames stay as the Bridge has set them"
         )
     state.put(f"{record.kind.lower()}.applied", record, request.id)
+    if isinstance(record, Cluster) and record.consolidation != consolidation(state):
+        request.warnings.append(
+            "Cluster: consolidation: Act only advises, since the bridge observes or lacks the right to evict. "
+            "The role in deploy/components/evictions grants that"
+        )
 
 
 def _apply_pod(cycle: Cycle, request: RequestState, pod: Pod, arrival: int) -> None:

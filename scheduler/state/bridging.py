@@ -11,9 +11,9 @@ def is_bridged(state: ClusterState) -> bool:
 
 
 def consolidation(state: ClusterState) -> str:
-    """The setting in force. Nothing is carried out for a bridge that only observes."""
+    """The setting in force. No move is begun for a bridge that would not carry it out."""
     asked, bridge = state.settings.consolidation, state.all(Bridge).get(SETTINGS_NAME)
-    return "Advise" if asked == "Act" and bridge and bridge.observe else asked
+    return "Advise" if asked == "Act" and bridge and (bridge.observe or not bridge.evicts) else asked
 
 
 def as_bridged(state: ClusterState, settings: Cluster) -> Cluster:

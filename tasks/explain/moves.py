@@ -1,17 +1,10 @@
 """A pod's or node's part in a move. It rests on recorded facts alone."""
 
 from ledger.audit.decisions import Life
-from models.disruption import Eviction, Move, MovedNode
+from models.disruption import PURPOSES, Eviction, Move, MovedNode
 from models.explanations import MoveAccount, MoveNode
 from models.records import Pod
 from tasks.explain.inquiry import Inquiry, counted
-
-_PURPOSES = {
-    "Consolidation": "to lower the bill",
-    "Drift": "since a node had drifted from its NodePool",
-    "Expiry": "since a node had reached its expireAfter",
-    "Interruption": "since the cloud was taking a node back",
-}
 
 
 def account(inquiry: Inquiry, name: str) -> MoveAccount | None:
@@ -39,7 +32,7 @@ def in_words(move: MoveAccount) -> str:
     """What the move was for, and what it saved."""
     new = f" with {len(move['new']):,}" if move["new"] else ""
     what = f"{'replace' if new else 'retire'} {counted(len(move['old']), 'node')}{new}"
-    start = f"Move {move['name']} set out to {what} {_PURPOSES[move['reason']]}"
+    start = f"Move {move['name']} set out to {what} {PURPOSES[move['reason']]}"
     if move["cause"]:
         return f"{start}, and failed: {move['cause']}."
     verb = ("save" if move["saving"] >= 0 else "add") + ("s" if move["phase"] == "Done" else "")

@@ -17,7 +17,12 @@ VARIANTS = {
     "schedule": ["bridge/schedule"],
     "warm-pods": ["bridge/schedule", "components/warm-pods"],
     "node-claims": ["bridge/schedule", "components/node-claims"],
-    "everything": ["bridge/schedule", "components/warm-pods", "components/node-claims"],
+    "everything": [
+        "bridge/schedule",
+        "components/warm-pods",
+        "components/node-claims",
+        "components/evictions",
+    ],
 }
 _ACCESS_KINDS = ("ServiceAccount", "ClusterRole", "ClusterRoleBinding")
 

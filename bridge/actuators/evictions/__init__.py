@@ -1,0 +1,1 @@
+"""Carrying out moves: marks on the nodes, evictions, deletion costs, and the words for them."""
