@@ -150,8 +150,8 @@ def _apply(cycle: Cycle, request: RequestState, record: Record, config: Config) 
     state.put(f"{record.kind.lower()}.applied", record, request.id)
     if isinstance(record, Cluster) and record.consolidation != consolidation(state):
         request.warnings.append(
-            "Cluster: consolidation: Act only advises, since the bridge observes or lacks the right to evict. "
-            "The role in deploy/components/evictions grants that"
+            "Cluster: consolidation: Act only advises, since the bridge observes or lacks the right to evict."
+            " The role in deploy/components/evictions grants that"
         )
 
 

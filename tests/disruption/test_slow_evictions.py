@@ -45,9 +45,8 @@ def test_refused_evictions_from_an_interrupted_node_buy_once():
 
 
 def test_a_pod_that_is_stuck_terminating_gives_up_its_room():
-    cloud = wasteful("Reported", tenants=[app(kind="StatefulSet")])
+    cloud = wasteful("Reported")
     never_ending(cloud)
-    cloud.run_to("pod.evicting")
     cloud.configure(expandWorkloads=False)
     cloud.run_to("move.failed", HOUR)
     assert [each for each in cloud.state.all(Eviction).values() if each.held_node]

@@ -66,7 +66,8 @@ class Interruptions:
         if _KARPENTERS in keys:
             # Karpenter buys for these pods itself, unless the NodePool's limits stop it.
             pool = self._context.ledger.get(NodePool, record.purchase.node_pool)
-            return "Karpenter drains it" if pool and 0 in pool.limits.values() else None
+            is_passive = pool and 0 in map(pool.limits.get, ("cpu", "memory", "nodes"))
+            return "Karpenter drains it" if is_passive else None
         if key := next((each for each in _DRAINS if each in keys), None):
             return f"it has the taint {key}"
         is_drained = record.name in self._evicted_from and not (record.keep or record.keep_for)

@@ -1,4 +1,4 @@
-"""Tells the ledger whether this bridge may evict, so that nothing is bought for a move that cannot be made."""
+"""Tells the ledger whether this bridge may evict, so that no move buys nodes in vain."""
 
 import logging
 
