@@ -7,10 +7,10 @@ import msgspec
 
 from bridge.actuators.binding.states import is_refusal
 from bridge.actuators.context import Context
-from bridge.actuators.evictions.patching import patch_as_seen
 from bridge.actuators.evictions.rights import acts
 from bridge.actuators.holds import merge_patch
 from bridge.actuators.node_claims.index import annotations_of
+from bridge.actuators.patching import patch_as_seen
 from bridge.actuators.queue import WorkQueue
 from bridge.kube.client import KubeError
 from bridge.kube.kinds import Object

@@ -1,9 +1,9 @@
 """Taints the nodes that a move empties, and keeps Karpenter off them and off their pods' targets."""
 
 from bridge.actuators.context import Context
-from bridge.actuators.evictions.patching import patch_as_seen
 from bridge.actuators.holds import holding, lifted, merge_patch
 from bridge.actuators.node_claims.index import annotations_of
+from bridge.actuators.patching import patch_as_seen
 from bridge.actuators.queue import WorkQueue
 from bridge.kube.kinds import Object
 from models.disruption import Eviction

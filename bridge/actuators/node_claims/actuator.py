@@ -11,9 +11,11 @@ import msgspec
 from bridge.actuators.binding.notices import clipped
 from bridge.actuators.binding.states import condition_of, is_refusal, words_of
 from bridge.actuators.context import Context
+from bridge.actuators.holds import lifted, merge_patch
 from bridge.actuators.node_claims.index import NodeClaimIndex, annotations_of, is_tenant
 from bridge.actuators.node_claims.manifest import claim_manifest, why_no_claim
 from bridge.actuators.node_claims.nodes import NodeReports, is_ending, is_initialized
+from bridge.actuators.patching import patch_as_seen
 from bridge.actuators.queue import WorkQueue
 from bridge.kube.client import JSON, MERGE_PATCH, KubeError
 from bridge.kube.kinds import RESOURCES, Object
@@ -28,7 +30,6 @@ _RECHECK_SECONDS = 30
 _FAULT_PAUSE_SECONDS = 30
 _REASON_BYTES = 253  # the ledger takes no more, and no control character
 _GIVEN_UP = "node.released,node.expired,node.launch_failed"
-_JSON_PATCH = "application/json-patch+json"
 
 _claim_path = RESOURCES["NodeClaim"].path
 log = logging.getLogger("podstow.bridge")
@@ -39,8 +40,7 @@ class _Items(msgspec.Struct):
 
 
 def _is_pinned(manifest: Object | None) -> bool:
-    annotations = annotations_of(manifest)
-    return annotations.get(DO_NOT_DISRUPT) == "true" and HOLD not in annotations
+    return lifted(annotations_of(manifest)).get(DO_NOT_DISRUPT) == "true"
 
 
 class NodeClaims:
@@ -223,23 +223,14 @@ class NodeClaims:
         return None
 
     async def _lift_hold(self, kind: str, name: str) -> None:
-        annotations = annotations_of(self._context.cluster.get(kind, name))
-        if HOLD in annotations:
-            # This fails as a whole once the hold is gone, so it never takes a user's later annotation.
-            patch = [
-                {"op": "remove", "path": f"/metadata/annotations/{key.replace('/', '~1')}"}
-                for key in (HOLD, DO_NOT_DISRUPT)
-                if key in annotations
-            ]
-            await self._change("PATCH", RESOURCES[kind].path(name), patch)
+        seen = self._context.cluster.get(kind, name)
+        if seen and HOLD in (annotations := annotations_of(seen)):
+            await patch_as_seen(self._context.kube, seen, merge_patch(annotations, lifted(annotations, HOLD)))
 
-    async def _change(self, method: str, path: str, body: Object | list[Object]) -> bool:
+    async def _change(self, method: str, path: str, body: Object) -> bool:
         """False if the object is no longer as we saw it. The watch will then bring it up again."""
         overtaken = [HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT]
         content_type = MERGE_PATCH if method == "PATCH" else JSON
-        if isinstance(body, list):
-            content_type = _JSON_PATCH
-            overtaken.append(HTTPStatus.UNPROCESSABLE_ENTITY)
         try:
             await self._context.kube.request(method, path, body, content_type=content_type)
         except KubeError as error:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Set
 from bridge.actuators.context import Context
 from bridge.actuators.node_claims.manifest import claim_name
 from bridge.kube.kinds import Object
+from models.disruption import Eviction
 from models.labels import CLAIM, CLUSTER
 from models.records import Node, Pod
 
@@ -65,6 +66,7 @@ class NodeClaimIndex:
         self._unbound = _Grouping()  # the ledger's pods that are not bound yet, by node
         self._ledger.on_change("Node", self._record_changed)
         self._ledger.on_change("Pod", self._placement_changed)
+        self._ledger.on_change("Eviction", self._eviction_changed)
         self._cluster.on_change("NodeClaim", self._claim_changed)
         self._cluster.on_change("Node", self._machine_changed)
         self._cluster.on_change("Pod", self._pod_changed)
@@ -108,7 +110,14 @@ class NodeClaimIndex:
 
     def _placement_changed(self, name: str) -> None:
         pod = self._ledger.get(Pod, name)
-        before = self._unbound.put(name, pod.node if pod and not (pod.bound or pod.phase) else None)
+        self._expect(name, pod.node if pod and not (pod.bound or pod.phase) else None)
+
+    def _eviction_changed(self, name: str) -> None:
+        eviction = self._ledger.get(Eviction, name)
+        self._expect(f"the successor of {name}", eviction.held_node if eviction else None)
+
+    def _expect(self, pod: str, node: str | None) -> None:
+        before = self._unbound.put(pod, node)
         if before and not self.awaits_pods(before):
             self._tell(self.claim_of(before))
 

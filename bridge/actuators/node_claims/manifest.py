@@ -5,12 +5,12 @@ from hashlib import blake2b
 from typing import Any
 
 from bridge.actuators.binding.states import condition_of, words_of
+from bridge.actuators.holds import holding
 from bridge.kube.kinds import Object
 from models.labels import (
     CAPACITY_TYPE,
     CLAIM,
     CLUSTER,
-    DO_NOT_DISRUPT,
     HOLD,
     INSTANCE_TYPE,
     NODE_POOL,
@@ -65,8 +65,7 @@ def claim_manifest(
         CLAIM: node.purchase.launch,
         CLUSTER: cluster,
     }
-    if annotations.get(DO_NOT_DISRUPT) != "true":
-        annotations |= {DO_NOT_DISRUPT: "true", HOLD: "true"}
+    annotations |= holding(annotations, HOLD)
     return {
         "apiVersion": KARPENTER,
         "kind": "NodeClaim",

@@ -4,9 +4,10 @@ from enum import Enum, auto
 
 from bridge.actuators.binding.states import condition_of
 from bridge.actuators.context import Context
+from bridge.actuators.holds import lifted
 from bridge.actuators.node_claims.index import NodeClaimIndex, annotations_of
 from bridge.kube.kinds import Object
-from models.labels import BOUGHT, DO_NOT_DISRUPT, HOLD, KEPT, PLANNED_NODE
+from models.labels import BOUGHT, KEPT, PLANNED_NODE
 from models.records import Node
 
 _INITIALIZED = "karpenter.sh/initialized"
@@ -82,8 +83,7 @@ class NodeReports:
             record = self._index.record(self._index.claim_of(name) or "")
             assert record is not None
             labels |= {BOUGHT: "true"} | ({PLANNED_NODE: record.name} if record.name != name else {})
-        if annotations.pop(HOLD, None):
-            annotations.pop(DO_NOT_DISRUPT, None)  # it is meant for Karpenter alone
+        annotations = lifted(annotations)  # a hold is meant for Karpenter alone
         node = node | {"metadata": node["metadata"] | {"labels": labels, "annotations": annotations}}
         if standing is _Standing.CLOSED:
             node["spec"] = node.get("spec", {}) | {"unschedulable": True}
