@@ -11,7 +11,7 @@ from models.labels import DO_NOT_DISRUPT, HOLD, MOVE_HOLD
 def holding(annotations: Mapping[str, str], marker: str) -> dict[str, str]:
     """What to add. Karpenter honours only "true" on a node."""
     mark = annotations.get(DO_NOT_DISRUPT)
-    return {} if mark == "true" else {DO_NOT_DISRUPT: "true", marker: mark or "true"}
+    return {} if mark == "true" else {DO_NOT_DISRUPT: "true", marker: mark or annotations.get(marker, "true")}
 
 
 def lifted(annotations: Mapping[str, str], *markers: str) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """Evictions that are refused, called off or slow, and drains that someone else makes."""
 
 from models.disruption import Eviction
-from tests.builders import ZONE, selector
+from tests.builders import ZONE, pod, selector
 from tests.disruption.harness import HOUR, MINUTE, TYPES, Cloud, app, own, pool, wasteful
 
 APART = {
@@ -45,9 +45,10 @@ def test_refused_evictions_from_an_interrupted_node_buy_once():
 
 
 def test_a_pod_that_is_stuck_terminating_gives_up_its_room():
-    cloud = wasteful("Reported")
+    lone = pod("web-1", "1")
+    lone["metadata"]["ownerReferences"] = [{"kind": "ReplicaSet", "name": "web", "controller": True}]
+    cloud = wasteful("Reported", tenants=[lone])
     never_ending(cloud)
-    cloud.configure(expandWorkloads=False)
     cloud.run_to("move.failed", HOUR)
     assert [each for each in cloud.state.all(Eviction).values() if each.held_node]
     cloud.run(3 * MINUTE)
