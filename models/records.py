@@ -384,6 +384,7 @@ class SetAside(Named, frozen=True):
     capacity_type: str
     until: datetime
     reason: str = ""
+    reclaimed: bool = False  # the cloud took a node of it back, and may yet sell another
 
 
 class IdleNode(Named, frozen=True):

@@ -25,7 +25,7 @@ def interrupt(cycle: Cycle, request: RequestState, report: Interruption) -> None
     if node.purchase.interrupted and (report.drain or not node.purchase.drained):
         return
     if not report.drain:
-        set_aside(cycle, node, cause, request.id)
+        set_aside(cycle, node, cause, request.id, reclaimed=is_running(node, state))
     if not is_running(node, state):
         remove_node(state, node, "node.launch_failed", request.id, cause)
         return

@@ -4,12 +4,13 @@ from msgspec.structs import replace
 
 from models.batches import Proposal, ProposedMove
 from models.disruption import Eviction, Move, MovedNode
-from models.records import Node, Pod
+from models.records import Node, Pod, SetAside
 from scheduler.controllers.nodes.purchase import plan_group
+from scheduler.controllers.nodes.removal import offering_of
 from scheduler.controllers.nodes.revalidation import best_node, objection
 from scheduler.disruption.blockers import Blockers, tenants
 from scheduler.disruption.causes import forced_reason
-from scheduler.disruption.watch import note_search
+from scheduler.disruption.watch import note_search, search_now
 from scheduler.framework.cycle import Cycle
 from scheduler.state import ClusterState
 from scheduler.state.bridging import consolidation
@@ -29,6 +30,7 @@ def take_search(cycle: Cycle, proposal: Proposal) -> None:
     if (mode := consolidation(state)) == "Never":
         return
     is_unchanged = state.revision == proposal.revision and not state.journal
+    saw_every_interruption = state.counters.search_at in (None, search.asked_at)
     note_search(cycle, search)
     blockers, started = Blockers(state, cycle.now), []
     with state.trial() as trial:
@@ -41,6 +43,25 @@ def take_search(cycle: Cycle, proposal: Proposal) -> None:
         if mode == "Act":
             trial.keep()
     _advise(cycle, started if mode == "Advise" else [])
+    if mode == "Act" and saw_every_interruption:
+        _restore_last_resorts(cycle, {name for each in search.moves for name in each.old}, blockers)
+
+
+def _restore_last_resorts(cycle: Cycle, proposed: set[str], blockers: Blockers) -> None:
+    """A reclaimed node that nothing else can replace gets its like: its notice is too short to wait."""
+    state = cycle.state
+    reclaimed = {
+        (each.instance_type, each.zone, each.capacity_type): each
+        for each in state.all(SetAside).values()
+        if each.reclaimed
+    }
+    for name, node in sorted(state.all(Node).items()) if reclaimed else ():
+        if not (node.purchase and node.purchase.interrupted) or name in proposed:
+            continue
+        is_homeless = not blockers.before_start(node, "Interruption") and movable(state, node, blockers)
+        if is_homeless and (aside := reclaimed.pop(offering_of(node), None)):
+            state.remove("offering.restored", aside, detail={"cause": f"nothing else replaces node {name}"})
+            search_now(cycle)
 
 
 def _advise(cycle: Cycle, moves: list[Move]) -> None:

@@ -87,6 +87,35 @@ def test_an_interruption_is_acted_on_at_once_whatever_the_node_pools_budget(read
     assert_replaced(cloud, old, "Interruption")
 
 
+def test_an_interruption_is_replaced_by_another_offering_if_there_is_one(readiness):
+    cloud, old = steady(readiness)
+    cloud.send(own("Interruption", old))
+    assert [each.instance_type for each in cloud.run_to("move.started", 1).record.new] == ["large"]
+    cloud.run(2 * MINUTE)
+    assert cloud.events("offering.restored") == []
+
+
+def of_one_offering(readiness):
+    cloud = Cloud(readiness, TYPES[0], pool(zones="a"), app())
+    cloud.run(10 * MINUTE)
+    cloud.send(own("Interruption", old := cloud.nodes[0].name))
+    return cloud, old, cloud.run_to("move.started", 1).record
+
+
+def test_an_interruption_of_the_only_offering_is_replaced_at_once(readiness):
+    cloud, old, _ = of_one_offering(readiness)
+    cloud.run(HOUR)
+    assert_replaced(cloud, old, "Interruption")
+
+
+def test_the_only_offering_stays_aside_once_a_launch_of_it_has_failed():
+    cloud, _, move = of_one_offering("Reported")
+    cloud.send(own("LaunchFailure", move.new[0].name, reason="no capacity"))
+    cloud.run(2 * MINUTE)
+    assert len(cloud.events("move.started")) == 1
+    cloud.run_to("move.started", 2 * MINUTE)
+
+
 def test_an_interruption_leaves_behind_the_pods_that_may_not_move(readiness):
     cloud, old = steady(readiness, app(replicas=1), pod("bare"))
     cloud.send(pool(zones="ab"), own("Interruption", old), app("late", 1, "0"))

@@ -83,9 +83,14 @@ def end_if_empty(state: ClusterState, node: Node, request: str | None) -> None:
         state.remove("packing.ended", state.all(Packing)[node.purchase.packing], request)
 
 
-def set_aside(cycle: Cycle, node: Node, reason: str, request: str | None) -> None:
-    """Buy no more of a planned node's offering for a while."""
+def offering_of(node: Node) -> tuple[str, str | None, str]:
     assert node.purchase is not None
-    what = node.purchase.instance_type, node.labels.get(ZONE), node.labels.get(CAPACITY_TYPE, "on-demand")
+    return node.purchase.instance_type, node.labels.get(ZONE), node.labels.get(CAPACITY_TYPE, "on-demand")
+
+
+def set_aside(cycle: Cycle, node: Node, reason: str, request: str | None, *, reclaimed: bool = False) -> None:
+    """Buy no more of a planned node's offering for a while."""
+    what = offering_of(node)
     name = "/".join(part for part in what if part)
-    cycle.state.put("offering.set_aside", SetAside(name, *what, cycle.now + SET_ASIDE_FOR, reason), request)
+    aside = SetAside(name, *what, cycle.now + SET_ASIDE_FOR, reason, reclaimed)
+    cycle.state.put("offering.set_aside", aside, request)
