@@ -267,7 +267,7 @@ class Cluster(Named, frozen=True):
     pack_effort: float = 1.0
     launch_timeout: timedelta = timedelta(minutes=15)
     consolidation: Literal["Never", "Advise", "Act"] = "Never"
-    eviction_cost: float = 0.02
+    eviction_cost: float = 0.03
 
 
 class Bridge(Named, frozen=True):

@@ -19,7 +19,7 @@ from scheduler.state.load import NO_LOAD
 from scheduler.state.node_pools import budgets_change_at, is_running, most_disrupted, node_pools
 from scheduler.state.sandbox_index import owner_of
 
-REST_AFTER_A_MOVE = timedelta(minutes=30)
+REST_AFTER_A_MOVE = timedelta(minutes=10)
 REST_AFTER_A_FAILURE = timedelta(minutes=15)
 # Any other controller's pod may lose its work, or never be made again.
 _MAKE_SUCCESSORS = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "Pool")

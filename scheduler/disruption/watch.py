@@ -16,7 +16,7 @@ from scheduler.state.journal import Entry, Reader
 from scheduler.state.node_pools import fingerprints, node_pools
 
 # A search waits for a pause in the changes, but not for ever.
-_PAUSE, _LONGEST_WAIT = timedelta(seconds=30), timedelta(minutes=3)
+_PAUSE, _LONGEST_WAIT = timedelta(seconds=200), timedelta(seconds=270)
 _ACTIVITY_STEP_SECONDS = 10  # times are rounded up to it, so that a busy node is not written at each pod
 _NO_NEWS = ("Consolidation", "NodeActivity", "OpenRequest", "PoolStatus", "IdleNode", "Packing")
 _NO_NEWS_EVENTS = ("move.advised", "move.withdrawn", "move.forgotten", "eviction.forgotten")
@@ -65,10 +65,20 @@ class Watch(Controller):
         if any(event.kind in ("Cluster", "Bridge") for event, _ in entries):
             self._begin()
         self._note_pods(entries)
-        if any(event.kind not in _NO_NEWS and event.type not in _NO_NEWS_EVENTS for event, _ in entries):
+        if any(map(self._is_news, entries)):
             state.counters = replace(
                 state.counters, search_opened=state.counters.search_opened or now, search_joined=now
             )
+
+    def _is_news(self, entry: Entry) -> bool:
+        """A pod that comes, or becomes ready, makes no waste. It can only end what blocks a move."""
+        event, before = entry
+        if event.kind == "Pod" and self._home(before) in (None, self._home(event.record)):
+            is_resized = (
+                type(before) is Pod and type(event.record) is Pod and before.spec != event.record.spec
+            )
+            return is_resized or any(each.blocked for each in self._state.all(Consolidation).values())
+        return event.kind not in _NO_NEWS and event.type not in _NO_NEWS_EVENTS
 
     def _rest(self) -> None:
         state, counters = self._state, self._state.counters

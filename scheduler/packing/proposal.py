@@ -26,6 +26,7 @@ from scheduler.packing.refusals import limited, why_not_alone
 from scheduler.packing.units import Unit, form_units
 from scheduler.packing.variety import split_for_variety
 from scheduler.state import ClusterState
+from scheduler.state.bridging import consolidation
 from scheduler.state.classes import PodClass
 
 _ALONE = "it must share a node with certain other pods, and no new node can hold it together with them"
@@ -55,6 +56,11 @@ def make_proposal(state: ClusterState, profile: Profile) -> Proposal:
     return proposal
 
 
+def churn_fee(state: ClusterState) -> float:
+    """What each new node counts extra by the hour where pods move, since a small one is soon emptied."""
+    return 0.6 * state.settings.eviction_cost if consolidation(state) == "Act" else 0
+
+
 def _weights(state: ClusterState, proposal: Proposal) -> dict[str, int]:
     weights = {pool.name: pool.weight for pool in state.all(NodePool).values()}
     return {pod: weights.get(node.node_pool, 0) for node in proposal.nodes for pod in node.pods}
@@ -74,7 +80,7 @@ def _solve(state: ClusterState, profile: Profile, *, prove: bool) -> tuple[Propo
             return nothing, 0.0
         problem, limits = make_problem(units, fitting), copy(fitting.limits)
         if settings.packer == "cost":
-            bins, bound = pack_cheapest(problem, limits, settings.pack_effort)
+            bins, bound = pack_cheapest(problem, limits, settings.pack_effort, churn_fee(state))
         else:
             bins, bound = split_for_variety(problem, pack_classic(problem, copy(limits))), None
         layout = lay_out(problem, [each for each in bins if limits.spend(each.offer)], limits, refusals)

@@ -108,7 +108,7 @@ def test_a_pod_is_not_moved_again_soon_after_a_move(readiness):
     cloud = wasteful(readiness)
     cloud.run_to("move.done")
     cloud.send(instance_type("bargain", 2, "8Gi", 0.1))
-    cloud.run(25 * MINUTE)
+    cloud.run(8 * MINUTE)
     assert (cloud.fleet, cloud.obstacles) == (["small"], {"just moved"})
     cloud.run(15 * MINUTE)
     assert cloud.fleet == ["bargain"]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scheduler.disruption.consolidation.fleet import Candidate, Fleet, Lot
+from scheduler.placement.scores.emptying import snugness
 from scheduler.state.table import Floats, Mask
 
 _MOST_TYPES = 48
@@ -100,10 +101,9 @@ class Estimator:
             if len(rows):
                 room = free[:, rows]
                 most = np.minimum((room * shape.per_request).min(axis=0), shape.cap).astype(int)
-                left_over = ((room - shape.request)[:2] / self._whole[:, rows]).sum(axis=0)
-                for position in np.argsort(np.where(most > 0, left_over, np.inf), kind="stable")[
-                    :count
-                ].tolist():
+                whole = self._whole[:, rows]
+                snug = snugness(room[:2] / whole, shape.request[:2] / whole)
+                for position in np.argsort(np.where(most > 0, -snug, np.inf), kind="stable")[:count].tolist():
                     if not (taken := min(count, int(most[position]))):
                         break
                     absorbed.append((lot, row := int(rows[position]), taken))
@@ -122,8 +122,8 @@ class Estimator:
             np.array([count for _, count in lots], float),
             np.array([each.value for each in shapes]),
         )
-        if counts @ values >= ceiling or len(lots) > _MOST_LOTS:
-            return float(counts @ values) * _PACKER_GAP
+        if (worth := float(counts @ values)) >= ceiling or len(lots) > _MOST_LOTS:
+            return worth * _PACKER_GAP
         offers = np.array([each.offers for each in shapes])
         if not offers.any(axis=1).all():
             return np.inf
@@ -155,7 +155,8 @@ class Estimator:
             spent, counts = spent + times * self._price[chosen], counts - times * taken[:, chosen]
             if not counts.any():
                 return min(best, spent)
-        return min(best, spent + float(counts @ values) * _PACKER_GAP**2)
+        # The rest is taken to pack as well as what has been packed.
+        return min(best, spent * worth / max(worth - float(counts @ values), 1e-12))
 
     def _fill(self, shapes: list[_Shape], counts: Floats) -> Floats:
         """By lot and offer."""

@@ -9,10 +9,13 @@ from scheduler.disruption.pod_budgets import covering
 from scheduler.state.index import pool_name
 from scheduler.state.node_pools import most_disrupted, node_pools
 
-# A saving is expected to last as long as its nodes have been left alone, within these hours.
+# A saving is expected to last an hour, and as long again as no pod has come or gone in its NodePool.
 SHORTEST_HORIZON, LONGEST_HORIZON = 1.0, 24.0
+# A quiet node in a busy NodePool promises much less, since the next pod may take its room.
+QUIET_NODE_SHARE = 0.05
 _BOOT_HOURS, _RESTART_HOURS = 75 / 3600, 30 / 3600
-_LOST_HOURS = 0.05  # of an evicted pod's own worth
+# An eviction also costs the pod's own worth for this long, so a dear pod is moved only for more.
+_LOST_HOURS = 0.11
 
 
 class Gains:
@@ -25,15 +28,19 @@ class Gains:
             for each in move.old
             if (node := state.table.closed.get(each.name))
         )
+        self.calm_hours: dict[str | None, float] = {}  # by NodePool
+        for each in sorted(fleet.all, key=lambda each: each.quiet_hours):
+            self.calm_hours.setdefault(pool_name(each.node), each.quiet_hours)
         self._most: dict[tuple[str | None, str], int] = {}
         self._by_budget: dict[Candidate, Counter[str]] = {}  # its pods under each PodDisruptionBudget
         self._allowed: dict[str, int] = {}
 
     def horizon(self, nodes: list[Candidate]) -> float:
-        hours = sum(each.price * each.quiet_hours for each in nodes) / (
+        quiet = sum(each.price * each.quiet_hours for each in nodes) / (
             sum(each.price for each in nodes) or 1
         )
-        return min(SHORTEST_HORIZON + 1.0 * hours, LONGEST_HORIZON)
+        calm = min(self.calm_hours[pool_name(each.node)] for each in nodes)
+        return min(SHORTEST_HORIZON + calm + QUIET_NODE_SHARE * quiet, LONGEST_HORIZON)
 
     def disturbance(self, node: Candidate) -> float:
         return self._state.settings.eviction_cost * len(node.pods) + _LOST_HOURS * node.worth

@@ -9,7 +9,7 @@ from scheduler.disruption.consolidation.fleet import Candidate, Fleet, Lot
 from scheduler.packing.cost.packer import pack_cheapest
 from scheduler.packing.limits import PurchaseLimits
 from scheduler.packing.problem import make_problem
-from scheduler.packing.proposal import lay_out
+from scheduler.packing.proposal import churn_fee, lay_out
 from scheduler.packing.units import form_units
 from scheduler.state.table import Mask
 
@@ -55,7 +55,8 @@ def _buy(
     problem = make_problem(units, fitting)
     if not all(problem.holding(((number, 1),)).any() for number in range(len(problem.demands))):
         return None
-    bins = pack_cheapest(problem, copy(limits), 0.3 * fleet.state.settings.pack_effort).bins
+    effort = 0.3 * fleet.state.settings.pack_effort
+    bins = pack_cheapest(problem, copy(limits), effort, churn_fee(fleet.state)).bins
     refusals: dict[str, str] = {}
     layout = lay_out(problem, [each for each in bins if limits.spend(each.offer)], limits, refusals)
     if refusals:

@@ -21,11 +21,12 @@ from scheduler.disruption.consolidation.gains import LONGEST_HORIZON, SHORTEST_H
 from scheduler.disruption.consolidation.planning import plan_move
 from scheduler.disruption.starting import Unfit, start
 from scheduler.framework.cycle import Cycle
+from scheduler.state.index import pool_name
 
 _SIZES = (2, 3, 4, 6, 8, 12, 16, 24, 32)
 _MOST_PLANS = 12
 # A smaller saving is not worth a move even if evictions cost nothing, and so moves come to an end.
-_LEAST_SAVING = 0.002  # of the old nodes' price
+_LEAST_SAVING = 0.08  # of the old nodes' price
 _WASTEFUL = 0.05  # of a node's price: worth a search when what blocks it ends
 _NO_PLACE = Blocker("no place", "its pods fit neither on other nodes nor on any that the limits allow")
 
@@ -58,6 +59,9 @@ class Chooser:
         self._limits = copy(fleet.fitting.limits)
         self._spent: set[str] = set()  # the nodes that a chosen move empties or fills
         self._plans = 0
+        # The room on nodes that we did not buy has no price to go by.
+        has_own = any(node.purchase is None for node in fleet.context.nodes.nodes)
+        self._waste = math.inf if has_own else sum(max(each.waste, 0) for each in fleet.all)
         self.moves: list[ProposedMove] = []
         self.homeless: list[Candidate] = []
 
@@ -94,9 +98,9 @@ class Chooser:
         ]
         tried: dict[frozenset[Candidate], float] = {}
         for nodes in self._sets(candidates):
-            if (key := frozenset(nodes)) not in tried:
+            if (key := frozenset(nodes)) not in tried and self._may_pay(nodes):
                 tried[key] = self._promise(nodes)[0]
-        for key in sorted(tried, key=lambda key: -tried[key] / _weight(key)):
+        for key in sorted(tried, key=lambda key: -tried[key]):
             nodes = sorted(key, key=lambda each: each.node.name)
             if tried[key] <= 0 or self._plans >= _MOST_PLANS:
                 break
@@ -106,12 +110,17 @@ class Chooser:
                     self._plans += 1
                     self._try(nodes, guess, self._ceiling(nodes))
 
+    def _may_pay(self, nodes: list[Candidate]) -> bool:
+        """If the pods filled all the room that the other nodes waste, and the rest cost only their worth."""
+        spare = self._waste - sum(max(each.waste, 0) for each in nodes)
+        return sum(each.worth for each in nodes) - spare < self._ceiling(nodes)
+
     def _ceiling(self, nodes: list[Candidate]) -> float:
         return min(self.gains.ceiling(nodes), sum(each.price for each in nodes) * (1 - _LEAST_SAVING))
 
     def _promise(self, nodes: list[Candidate]) -> tuple[float, Estimate | None]:
-        guesses = self._estimator.estimates(nodes, self._ceiling(nodes) * 1.0)
-        return (self.gains.gain(nodes, guesses[0].price / 1.0), guesses[0]) if guesses else (0.0, None)
+        guesses = self._estimator.estimates(nodes, self._ceiling(nodes))
+        return (self.gains.gain(nodes, guesses[0].price), guesses[0]) if guesses else (0.0, None)
 
     def _sets(self, candidates: list[Candidate]) -> Iterator[list[Candidate]]:
         """The nodes that waste the most for their evictions: alone, in runs, and in some random company."""
@@ -133,7 +142,7 @@ class Chooser:
             )
         # Seeded, so that a snapshot always gives the same moves, and the next one tries other sets.
         draws = np.random.default_rng(self._fleet.state.revision)
-        for attempt in range(20):
+        for attempt in range(40):
             run = (ranked, *by_zone)[attempt % (len(by_zone) + 1)][:64]
             if len(run) > 1:
                 weights = np.array([max(merit[each], 0) + 0.01 for each in run])
@@ -154,10 +163,6 @@ class Chooser:
         self.gains.enqueue(nodes)
         self._estimator.refresh()
         return True
-
-
-def _weight(nodes: frozenset[Candidate]) -> float:
-    return math.pow(sum(len(each.pods) for each in nodes), 0.0)
 
 
 def _pool_and_age(candidate: Candidate) -> tuple[str, int]:
@@ -192,9 +197,9 @@ def _again_at(fleet: Fleet, chooser: Chooser) -> datetime | None:
         if each.reason != "Consolidation" or each.waste > _WASTEFUL * each.price
     ]
     hopeful = [
-        max(each.quiet_hours, SHORTEST_HORIZON / 4)
+        max(gains.calm_hours[pool_name(each.node)], SHORTEST_HORIZON / 4)
         for each in fleet.candidates
-        if each.quiet_hours < LONGEST_HORIZON and each.waste * LONGEST_HORIZON > gains.disturbance(each)
+        if gains.horizon([each]) < LONGEST_HORIZON and each.waste * LONGEST_HORIZON > gains.disturbance(each)
     ]
     times.append(now + timedelta(hours=min(hopeful)) if hopeful else None)
     return min((time for time in times if time and time > now), default=None)

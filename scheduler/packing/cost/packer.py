@@ -17,12 +17,13 @@ from scheduler.packing.variety import roomy_enough, split_for_variety
 
 class Packed(NamedTuple):
     bins: list[Bin]
-    bound: float | None  # given only if it holds for the problem with no weights and no limits
+    bound: float | None  # given only if it holds for the problem with no weights, limits or fee
 
 
-def pack_cheapest(problem: Problem, limits: PurchaseLimits, effort: float) -> Packed:
-    """Nothing is charged to the limits."""
+def pack_cheapest(problem: Problem, limits: PurchaseLimits, effort: float, fee: float = 0) -> Packed:
+    """Each node counts as `fee` dearer than it is. Nothing is charged to the limits."""
     columns = Columns.of(problem)
+    columns = columns.priced(columns.price + fee, columns.burden)
     order = sorted(
         (-demand.priority, unit.pods[0].arrival, number)
         for number, demand in enumerate(problem.demands)
@@ -39,7 +40,7 @@ def pack_cheapest(problem: Problem, limits: PurchaseLimits, effort: float) -> Pa
         classic = _patterns(split_for_variety(problem, pack_classic(problem, copy(limits))))
         if not contents(plan) - contents(classic):
             plan = classic if contents(classic) - contents(plan) else columns.best(plan, classic)
-    return Packed([Bin(offer, dict(counts), ()) for offer, counts in plan], bound)
+    return Packed([Bin(offer, dict(counts), ()) for offer, counts in plan], None if fee else bound)
 
 
 def _patterns(bins: list[Bin]) -> Plan:
