@@ -5,7 +5,7 @@ import itertools
 import logging
 import signal
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -16,8 +16,11 @@ from bridge.actuators.evictions.telling import log_moves
 from bridge.actuators.node_claims.actuator import NodeClaims
 from bridge.actuators.queue import back_off
 from bridge.actuators.warm_pods.actuator import WarmPods
+from bridge.fence import Fence
+from bridge.health import Health, serving
 from bridge.kube.client import KubeApi, KubeError, connect
 from bridge.kube.cluster_view import ClusterView
+from bridge.kube.election import Election, NotLeader
 from bridge.kube.kinds import READ, RESOURCES, Resource
 from bridge.kube.permissions import check_access
 from bridge.kube.watching import Outage, Watcher
@@ -48,31 +51,57 @@ async def run_bridge(
 
 async def _run(kubeconfig: Path | None, kube_context: str | None, cluster: str, options: Options) -> None:
     resources = list((RESOURCES if options.node_claims else READ).values())
+    fence = Fence()
     async with (
-        Service(cluster) as service,
-        connect(kubeconfig, kube_context, read_only=options.observe) as kube,
+        Service(cluster, fence=fence) as service,
+        connect(kubeconfig, kube_context, read_only=options.observe, fence=fence) as kube,
+        AsyncExitStack() as exits,
     ):
+        election = None if options.observe else Election(kube, fence, options.lease)
+        health = Health(kube, fence, election)
+        if options.health_port is not None:
+            await exits.enter_async_context(serving(health, options.health_host, options.health_port))
         await _await_access(kube, resources, options, with_reads=False)
-        view, ledger, outage = ClusterView(each.kind for each in resources), LedgerView(service), Outage()
-        sender = Sender(view, ledger, service, options.scheduler_name, options.observe)
-        watchers = [Watcher(kube, view, each, outage) for each in resources]
-        readers: list[Part] = [ledger, *watchers]
-        writers: list[Part] = [sender, *_actors(Context(kube, view, ledger, sender, service, options))]
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                for part in readers:
-                    tasks.create_task(part.run())
-                # The watches are their own test of access. Nothing is written until all have passed it.
-                if not all([await each.starts_well() for each in watchers]):
-                    await _await_access(kube, resources, options, with_reads=True)
-                verb, extra = "Observing" if options.observe else "Scheduling", {"cluster": cluster}
-                log.info("%s %s with the service at %s", verb, kube.server, service.url, extra=extra)
-                for part in writers:
-                    tasks.create_task(part.run())
-        except* (InputError, Refused, Mismatch) as refusals:
-            if isinstance(first := _first(refusals), InputError):
-                raise first from None
-            raise InputError([Problem(service.url, message=str(first))]) from None
+        if election:
+            exits.push_async_callback(election.resign)
+        while True:
+            await _serve_term(kube, service, resources, options, health)
+            assert election
+            health.sender = None
+            await election.stand_by()
+
+
+async def _serve_term(
+    kube: KubeApi, service: Service, resources: Sequence[Resource], options: Options, health: Health
+) -> None:
+    """Until another bridge leads. Each term starts from nothing, so no stale intent outlives one."""
+    view, ledger, outage = ClusterView(each.kind for each in resources), LedgerView(service), Outage()
+    sender = health.sender = Sender(view, ledger, service, options.scheduler_name, options.observe)
+    watchers = [Watcher(kube, view, each, outage) for each in resources]
+    readers: list[Part] = [ledger, *watchers]
+    writers: list[Part] = [sender, *_actors(Context(kube, view, ledger, sender, service, options))]
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            # The election runs beside the first lists, so it does not delay the start.
+            if health.election:
+                tasks.create_task(health.election.keep())
+            for part in readers:
+                tasks.create_task(part.run())
+            # The watches are their own test of access. No work is done until all have passed it.
+            if not all([await each.starts_well() for each in watchers]):
+                await _await_access(kube, resources, options, with_reads=True)
+            if health.election:
+                await health.election.won.wait()
+            verb, extra = "Observing" if options.observe else "Scheduling", {"cluster": service.cluster}
+            log.info("%s %s with the service at %s", verb, kube.server, service.url, extra=extra)
+            for part in writers:
+                tasks.create_task(part.run())
+    except* NotLeader:
+        pass
+    except* (InputError, Refused, Mismatch) as refusals:
+        if isinstance(first := _first(refusals), InputError):
+            raise first from None
+        raise InputError([Problem(service.url, message=str(first))]) from None
 
 
 def _first(error: BaseException) -> BaseException:

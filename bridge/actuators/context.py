@@ -14,6 +14,9 @@ class Options:
     scheduler_name: str = "podstow"
     node_claims: bool = False
     observe: bool = False
+    lease: str | None = None
+    health_host: str = "127.0.0.1"
+    health_port: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

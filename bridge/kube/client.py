@@ -1,6 +1,7 @@
 """Requests to the Kubernetes API server, as raw bytes: generated models would cost more than all else."""
 
 import asyncio
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -9,6 +10,7 @@ from pathlib import Path
 import aiohttp
 import msgspec
 
+from bridge.fence import Fence, FencedConnector
 from bridge.kube.credentials import Credentials
 
 JSON = "application/json"
@@ -43,6 +45,7 @@ class KubeApi:
     def __init__(self, session: aiohttp.ClientSession, credentials: Credentials, *, read_only: bool) -> None:
         self.server = credentials.server.url
         self.credentials = credentials
+        self.replies: Counter[tuple[str, int]] = Counter()  # by method and status
         self._session = session
         self._read_only = read_only
 
@@ -66,7 +69,7 @@ class KubeApi:
             async with await opening as response:
                 return await response.read()
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise self._unreachable(error) from None
+            raise self._unreachable(method, error) from None
 
     @asynccontextmanager
     async def stream(self, path: str, params: Params, seconds: float) -> AsyncIterator[AsyncIterator[bytes]]:
@@ -76,7 +79,7 @@ class KubeApi:
             async with await self._open("GET", path, None, params, JSON, timeout) as response:
                 yield response.content.iter_any()
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise self._unreachable(error) from None
+            raise self._unreachable("GET", error) from None
 
     async def _open(
         self,
@@ -104,6 +107,7 @@ class KubeApi:
                 proxy=credentials.server.proxy,
                 server_hostname=credentials.server.tls_name,
             )
+            self.replies[method, response.status] += 1
             if response.status < 300:
                 return response
             async with response:
@@ -120,9 +124,13 @@ class KubeApi:
             else:
                 raise _refusal(response, reply)
 
-    def _unreachable(self, error: Exception) -> KubeError:
+    def _unreachable(self, method: str, error: Exception) -> KubeError:
+        self.replies[method, UNREACHABLE] += 1
+        cause = str(error) or "timed out"
+        if isinstance(error, aiohttp.ClientHttpProxyError):  # its text may hold the proxy's password
+            cause = f"the proxy-url answered {error.status} {error.message}"
         reason = "Untrusted" if isinstance(error, aiohttp.ClientConnectorCertificateError) else "Unreachable"
-        return KubeError(UNREACHABLE, reason, f"no answer from {self.server}: {str(error) or 'timed out'}")
+        return KubeError(UNREACHABLE, reason, f"no answer from {self.server}: {cause}")
 
 
 def _refusal(response: aiohttp.ClientResponse, reply: bytes) -> KubeError:
@@ -135,14 +143,22 @@ def _refusal(response: aiohttp.ClientResponse, reply: bytes) -> KubeError:
 
 @asynccontextmanager
 async def connect(
-    kubeconfig: Path | None, context: str | None = None, *, read_only: bool = False
+    kubeconfig: Path | None,
+    context: str | None = None,
+    *,
+    read_only: bool = False,
+    fence: Fence | None = None,
 ) -> AsyncIterator[KubeApi]:
     """Raises InputError for a bad kubeconfig. Nothing is sent yet."""
     credentials = await Credentials.find(kubeconfig, context)
     async with aiohttp.ClientSession(
         # Each watch holds a connection, and each actor limits its own requests.
-        connector=aiohttp.TCPConnector(limit=0, ssl=credentials.tls),
-        headers={"Accept": JSON, "User-Agent": f"podstow/{version('podstow')}"},
+        connector=FencedConnector(fence, limit=0, ssl=credentials.tls),
+        headers=[
+            ("Accept", JSON),
+            ("User-Agent", f"podstow/{version('podstow')}"),
+            *credentials.impersonation,
+        ],
         cookie_jar=aiohttp.DummyCookieJar(),
     ) as session:
         yield KubeApi(session, credentials, read_only=read_only)

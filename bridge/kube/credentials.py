@@ -27,10 +27,11 @@ class Credentials:
         self.server = first.server
         self.headers: dict[str, str] = {}
         self.tls = _tls(first.server)
+        self.impersonation = first.impersonation()
         self._user_name = first.user_name
         self._read_again = read_again
         self._read_at = 0.0
-        self._lock = asyncio.Lock()
+        self._renewal: asyncio.Task[None] | None = None
 
     @classmethod
     async def find(cls, kubeconfig: Path | None, context: str | None) -> "Credentials":
@@ -51,17 +52,22 @@ class Credentials:
         older_than = REST_SECONDS if was_refused else _KEEP_SECONDS
         if time.monotonic() - self._read_at < older_than:
             return
-        async with self._lock:
-            if time.monotonic() - self._read_at < older_than:
-                return
-            try:
-                now = self._read_again()
-                if now.user_name != self._user_name or not now.server.is_same(self.server):
-                    raise ValueError("the context now has another server or user; restart to follow it")
-                self._adopt(await now.login())
-            except Exception as error:
-                self._read_at = time.monotonic()
-                log.warning("The credentials are not renewed from %s: %s", self.source, _cause(error))
+        if self._renewal is None or self._renewal.done():
+            self._renewal = asyncio.create_task(self._renew())
+        elif not was_refused:
+            return  # a slow plugin must not hold up every request, least of all the Lease's
+        await asyncio.shield(self._renewal)
+
+    async def _renew(self) -> None:
+        try:
+            now = self._read_again()
+            is_same_user = (now.user_name, now.impersonation()) == (self._user_name, self.impersonation)
+            if not (is_same_user and now.server.is_same(self.server)):
+                raise ValueError("the context now has another server or user; restart to follow it")
+            self._adopt(await now.login())
+        except Exception as error:
+            self._read_at = time.monotonic()
+            log.warning("The credentials are not renewed from %s: %s", self.source, _cause(error))
 
     def _adopt(self, login: Login) -> None:
         if login.certificate:
@@ -86,4 +92,4 @@ def _cause(error: Exception) -> str:
     """A library's message may quote the file, which holds secrets."""
     if isinstance(error, TypeError | AttributeError | LookupError | AssertionError):
         return "is not a kubeconfig: it needs clusters, contexts and users"
-    return str(error).partition("{")[0].removeprefix("Invalid kube-config file. ").rstrip("/ ")
+    return str(error).partition("{")[0].rstrip("/ ")

@@ -1,14 +1,15 @@
-"""Reads a kubeconfig, or the account of the pod that we run in. A bad file can raise anything.
-
-kubernetes_asyncio takes longer to import than the rest of the bridge, so only a user with a plugin needs it.
-"""
+"""Reads a kubeconfig, or the account of the pod that we run in. A bad file can raise anything."""
 
 import base64
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, urlsplit
+
+from bridge.kube.plugins import exec_credential, provider_token
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----(.*?)-----END", re.DOTALL)
@@ -54,13 +55,18 @@ class KubeContext:
     server: Server
     user_name: str | None  # None if there is no such user
     user: Entry
+    cluster: Entry | None = None
 
     async def login(self) -> Login:
         """It may run the user's plugin."""
         user = self.user.fields
-        if "exec" in user or "auth-provider" in user:
-            return await self._login_by_plugin()
         certificate = _joined(self.user.content("client-certificate"), self.user.content("client-key"))
+        if provider := user.get("auth-provider"):
+            return Login(f"Bearer {await provider_token(provider)}", certificate)
+        if plugin := user.get("exec"):
+            issued = await exec_credential(plugin, self.user.folder, self._cluster_info)
+            own = _joined(issued.client_certificate_data.encode(), issued.client_key_data.encode())
+            return Login(issued.token and f"Bearer {issued.token}", own or certificate)
         if token := self.user.content("tokenFile", "token").decode().strip():
             return Login(f"Bearer {token}", certificate)
         if "username" in user and "password" in user:
@@ -68,19 +74,37 @@ class KubeContext:
             return Login(f"Basic {base64.b64encode(pair).decode()}", certificate)
         return Login(None, certificate)
 
-    async def _login_by_plugin(self) -> Login:
-        from kubernetes_asyncio.client import Configuration
-        from kubernetes_asyncio.config.kube_config import KubeConfigLoader
+    def impersonation(self) -> list[tuple[str, str]]:
+        """The headers for `as` and its kin."""
+        user = self.user.fields
+        extras = user.get("as-user-extra") or {}
+        wanted = [
+            ("as", "User", [user["as"]] if user.get("as") else []),
+            ("as-uid", "Uid", [user["as-uid"]] if user.get("as-uid") else []),
+            ("as-groups", "Group", user.get("as-groups") or []),
+            *(("as-user-extra", f"Extra-{quote(key, safe='')}", values) for key, values in extras.items()),
+        ]
+        for key, _, values in wanted:
+            if not isinstance(values, list):
+                raise ValueError(f"the user's {key} must be a list")
+            if not all(isinstance(each, str) and each.isprintable() for each in values):
+                raise ValueError(f"the user's {key} must hold text on one line")
+            if values and not user.get("as"):
+                raise ValueError(f"the user's {key} needs `as`, the user to act as")
+        return [(f"Impersonate-{header}", value) for _, header, values in wanted for value in values]
 
-        config = {
-            "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
-            "clusters": [{"name": "it", "cluster": {"server": self.server.url}}],
-            "users": [{"name": "it", "user": self.user.fields}],
+    def _cluster_info(self) -> dict[str, Any]:
+        """What a plugin with provideClusterInfo is told."""
+        assert self.cluster
+        fields = self.cluster.fields
+        extensions = {each["name"]: each["extension"] for each in fields.get("extensions") or ()}
+        told = ("server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url")
+        return {key: fields[key] for key in told if key in fields} | {
+            "certificate-authority-data": base64.b64encode(
+                self.cluster.content("certificate-authority")
+            ).decode(),
+            "config": extensions.get("client.authentication.k8s.io/exec"),
         }
-        found = Configuration()
-        await KubeConfigLoader(config, "it", config_base_path=str(self.user.folder)).load_and_set(found)
-        parts = (Path(each).read_bytes() if each else b"" for each in (found.cert_file, found.key_file))
-        return Login(found.api_key.get("BearerToken", "").strip(), _joined(*parts))
 
 
 def read_context(source: str, name: str | None) -> KubeContext:
@@ -112,7 +136,9 @@ def read_context(source: str, name: str | None) -> KubeContext:
         raise ValueError(f"does not have the cluster of the context {name}")
     user_name = context.fields.get("user")
     user = find("user", user_name)
-    return KubeContext(name, _server(cluster), user_name if user else None, user or Entry({}, Path()))
+    return KubeContext(
+        name, _server(cluster), user_name if user else None, user or Entry({}, Path()), cluster
+    )
 
 
 def read_service_account() -> KubeContext:
@@ -139,7 +165,19 @@ def _server(cluster: Entry) -> Server:
         if not (authorities := frozenset(map(base64.b64decode, blocks))):
             raise ValueError("the cluster's certificate authority holds no certificate")
     is_verified = not fields.get("insecure-skip-tls-verify")
-    return Server(url, authorities, is_verified, fields.get("tls-server-name"), fields.get("proxy-url"))
+    return Server(
+        url, authorities, is_verified, fields.get("tls-server-name"), _proxy(fields.get("proxy-url"))
+    )
+
+
+def _proxy(url: object) -> str | None:
+    if not url:
+        return None
+    with suppress(ValueError):
+        parts = urlsplit(str(url))
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return str(url)
+    raise ValueError("the cluster's proxy-url must be an http:// or https:// URL; SOCKS is not supported")
 
 
 def _joined(certificate: bytes, key: bytes) -> bytes:

@@ -17,6 +17,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
+from bridge.fence import Fence, FencedConnector
 from models.errors import InputError, Problem
 from models.items import ProblemItem, Status
 from models.records import BatchSandbox, Pool, Template
@@ -84,7 +85,9 @@ class _Templated(msgspec.Struct):
 
 
 class Service:
-    def __init__(self, cluster: str, url: str | None = None, token: str | None = None) -> None:
+    def __init__(
+        self, cluster: str, url: str | None = None, token: str | None = None, fence: Fence | None = None
+    ) -> None:
         """The URL and token default to PODSTOW_URL and PODSTOW_TOKEN. Raises InputError."""
         address = _address(url or os.environ.get("PODSTOW_URL", "").strip() or DEFAULT_URL)
         token = (os.environ.get("PODSTOW_TOKEN", "") if token is None else token).strip()
@@ -99,7 +102,7 @@ class Service:
             headers = {"Authorization": f"Basic {b64encode(pair).decode()}"}
         proxy = _proxy(address)
         uses_tls = address.scheme == "https" or (proxy or "").startswith("https:")
-        connector = aiohttp.TCPConnector(ssl=_tls() if uses_tls else True)
+        connector = FencedConnector(fence, ssl=_tls() if uses_tls else True)
         self._http = aiohttp.ClientSession(connector=connector, headers=headers, proxy=proxy)
 
     async def __aenter__(self) -> Self:

@@ -95,6 +95,10 @@ class Sender:
     def on_skipped_pod(self, callback: Callable[[str], object]) -> None:
         self._on_skip.append(callback)
 
+    @property
+    def is_in_step(self) -> bool:
+        return self._in_step.is_set()
+
     async def in_step(self) -> None:
         """Return once the ledger has decided on the whole cluster, and neither view is known to be stale."""
         while not self._in_step.is_set():

@@ -9,6 +9,7 @@ from functools import cache
 
 import yaml
 
+from bridge.kube.election import USUAL_LEASE
 from tests import builders
 from tests.servers import eventually
 from tests.shared import DATA, public_data
@@ -190,6 +191,7 @@ class Admin:
     def empty(self):
         """Put the cluster back as it was before the test."""
         self.control_plane.start_api_server()
+        self.delete("Lease", USUAL_LEASE)
         created, self.created = self.created, []
         # These first: a test's admission policy might refuse the other deletions.
         for kind, name in reversed(created):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import yaml
 
+from bridge.kube.election import USUAL_LEASE
 from tests.servers import eventually
 from tests.shared import ROOT
 
@@ -52,9 +53,18 @@ class Roles:
     def kubeconfig(self, variant):
         return self.admin.control_plane.write_kubeconfig(variant, self.token(variant))
 
-    def _grant(self, variant):
-        built = build(self.admin.control_plane, *VARIANTS[variant], nameSuffix=f"-as-{variant}")
-        self.admin.create([each for each in built if each["kind"] in _ACCESS_KINDS], keep=True)
+    def electing(self, variant):
+        """A kubeconfig that may also hold the Lease. The others may not, so that a restart need not wait."""
+        name = f"{variant}-electing"
+        if name not in self.tokens:
+            self.tokens[name] = self._grant(variant, name, (*_ACCESS_KINDS, "Role", "RoleBinding"))
+            with self.admin.control_plane.http(self.tokens[name]) as http:
+                eventually(lambda: http.get(self.admin.path("Lease", USUAL_LEASE)).status_code != 403)
+        return self.kubeconfig(name)
+
+    def _grant(self, variant, name=None, kinds=_ACCESS_KINDS):
+        built = build(self.admin.control_plane, *VARIANTS[variant], nameSuffix=f"-as-{name or variant}")
+        self.admin.create([each for each in built if each["kind"] in kinds], keep=True)
         [account] = [each["metadata"] for each in built if each["kind"] == "ServiceAccount"]
         path = self.admin.path("ServiceAccount", "{namespace}/{name}".format(**account), "token")
         token = self.admin.http.post(path, json={"spec": {"expirationSeconds": 86400}}).json()["status"][

@@ -13,8 +13,8 @@ import certifi
 import pytest
 from aiohttp import web
 
-from bridge.kube import credentials
-from bridge.kube.client import connect
+from bridge.kube import credentials, plugins
+from bridge.kube.client import KubeError, connect
 from bridge.kube.kubeconfig import read_context
 from models.errors import InputError
 from tests.certificates import self_signed
@@ -90,6 +90,7 @@ EDITS = {
     "another proxy": lambda config: config.clusters["ours"].update(
         {"proxy-url": f"http://127.0.0.1:{config.port}"}
     ),
+    "another identity": lambda config: config.users["ours"].update({"as": "other"}),
     "no context": lambda config: config.contexts.pop("ours"),
     "no cluster": lambda config: config.clusters.pop("ours"),
     "no user": lambda config: config.users.pop("ours"),
@@ -206,3 +207,83 @@ def test_the_first_file_that_has_a_current_context_gives_it_as_in_kubectl(config
     later.write_text(json.dumps({"current-context": "another"}))
     config.write()
     assert read_context(os.pathsep.join(map(str, [first, config.path, later])), None).name == "ours"
+
+
+def test_the_api_server_sees_whom_the_kubeconfig_acts_as(control_plane):
+    path = control_plane.write_kubeconfig("acting", control_plane.token)
+    config, extra = json.loads(path.read_text()), {"example.com/team": ["a", "b"]}
+    config["users"][0]["user"] |= {
+        "as": "ops",
+        "as-uid": "7",
+        "as-groups": ["x", "y"],
+        "as-user-extra": extra,
+    }
+    path.write_text(json.dumps(config))
+
+    async def run():
+        async with connect(path) as kube:
+            return await kube.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
+
+    seen = json.loads(asyncio.run(run()))["status"]["userInfo"]
+    assert seen == {
+        "username": "ops",
+        "uid": "7",
+        "groups": ["x", "y", "system:authenticated"],
+        "extra": extra,
+    }
+
+
+def test_requests_go_through_the_proxy_whose_password_is_never_shown(config):
+    asked = []
+
+    async def refuse(reader, writer):
+        asked.append((await reader.readuntil(b"\r\n\r\n")).decode())
+        writer.write(b"HTTP/1.1 407 Who\r\nContent-Length: 0\r\n\r\n")
+        writer.close()
+
+    async def run():
+        async with await asyncio.start_server(refuse, "127.0.0.1", config.port), connect(config.path) as kube:
+            await kube.request("GET", "/api")
+
+    address = f"127.0.0.1:{config.port}"
+    config.clusters["ours"] = {"server": f"https://{address}", "proxy-url": f"http://me:hunter2@{address}"}
+    config.write()
+    with pytest.raises(KubeError, match=r"the proxy-url answered 407 Who$"):
+        asyncio.run(run())
+    assert asked[0].startswith(f"CONNECT {address} ")
+    assert base64.b64encode(b"me:hunter2").decode() in asked[0]
+    assert "Bearer" not in asked[0]
+
+
+def shell(script):
+    return {"exec": plugin()["exec"] | {"command": "sh", "args": ["-c", script]}}
+
+
+def oidc(**config):
+    return {"auth-provider": {"name": "oidc", "config": config | {"refresh-token": "hunter2"}}}
+
+
+@pytest.mark.parametrize(
+    ("user", "cluster", "cause"),
+    [
+        ({"as-groups": ["x"]}, {}, "as-groups needs `as`"),
+        ({"as": "a", "as-groups": "x"}, {}, "as-groups must be a list"),
+        ({"as": "a\nb"}, {}, "as must hold text on one line"),
+        ({}, {"proxy-url": "socks5://me:hunter2@127.0.0.1"}, "proxy-url .* SOCKS is not supported"),
+        (shell("sleep 60; true"), {}, "exec plugin sh gave no answer"),
+        (shell("echo log in first >&2; exit 3"), {}, "status 3. log in first"),
+        (shell("echo hunter2"), {}, "printed no .* ExecCredential"),
+        (oidc(), {}, "auth-provider oidc .* does not refresh"),
+        (oidc(**{"id-token": "a.eyJleHAiOjF9.c"}), {}, "auth-provider oidc .* does not refresh"),
+        ({"auth-provider": {"name": "azure"}}, {}, "auth-provider azure is not supported"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused_by_name(config, monkeypatch, user, cluster, cause):
+    if "no answer" in cause:
+        monkeypatch.setattr(plugins, "_TIMEOUT_SECONDS", 0.2)
+    config.users["ours"] = user
+    config.clusters["ours"] |= cluster
+    config.write()
+    with pytest.raises(InputError, match=cause) as raised:
+        asyncio.run(credentials.Credentials.find(config.path, None))
+    assert "hunter2" not in str(raised.value)

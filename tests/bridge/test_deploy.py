@@ -10,11 +10,11 @@ import typer
 
 from bridge.kube.kinds import READ
 from podstow.cli import app
-from tests.bridge.admin import our_pod, ready_node
+from tests.bridge.admin import name_of, our_pod, ready_node
 from tests.bridge.roles import DEPLOY, VARIANTS, build, may
 from tests.builders import manifest
 from tests.cli.commands import podstow, running, serving
-from tests.servers import eventually
+from tests.servers import eventually, free_port
 from tests.shared import ROOT
 
 GUIDE = (ROOT / "docs/deploy.md").read_text()
@@ -40,9 +40,7 @@ def containers(template):
 
 def test_the_api_server_accepts_every_object_and_restricted_admits_every_pod(control_plane, kube):
     built = build(control_plane, ".", *COMPONENTS)
-    kube.created += [
-        (each["kind"], f"podstow/{each['metadata']['name']}") for each in built if each["kind"] != "Namespace"
-    ]
+    kube.created += [(each["kind"], name_of(each)) for each in built if each["kind"] != "Namespace"]
     everything = json.dumps({"apiVersion": "v1", "kind": "List", "items": built})
     control_plane.kubectl("apply", "--server-side", "--validate=strict", "--filename", "-", stdin=everything)
 
@@ -53,7 +51,7 @@ def test_the_api_server_accepts_every_object_and_restricted_admits_every_pod(con
     assert "violates PodSecurity" in unrestricted.text
 
     bridge = kube.get("Deployment", "podstow/podstow-bridge")["spec"]
-    assert (bridge["replicas"], bridge["strategy"]["type"]) == (1, "Recreate")
+    assert (bridge["replicas"], bridge["strategy"]["type"]) == (2, "Recreate")
     service, api = kube.get("Service", "podstow/podstow-api"), templates(built)["podstow-api"]
     assert service["spec"]["selector"].items() <= api["metadata"]["labels"].items()
     [port], [listening] = service["spec"]["ports"], api["spec"]["containers"][0]["ports"]
@@ -168,8 +166,13 @@ def test_the_containers_bind_a_pod_as_local_processes(pods, kube, roles, redis_u
     serve = [{"0.0.0.0": "127.0.0.1", "8000": "0"}.get(word, word) for word in api["args"]]
     with running(*worker["args"], **options(worker)), serving(*serve, **options(api)) as url:
         # In a pod, the cluster's DNS and the mounted token would stand for these.
-        local = {"PODSTOW_URL": url, "KUBECONFIG": str(roles.kubeconfig("schedule"))}
-        with running(*bridge["args"], **options(bridge) | local) as (process, log):
+        local = {"PODSTOW_URL": url, "KUBECONFIG": str(roles.electing("schedule"))}
+        [port], free = bridge["ports"], str(free_port())
+        here = {"0.0.0.0": "127.0.0.1", str(port["containerPort"]): free}
+        with running(*(here.get(word, word) for word in bridge["args"]), **options(bridge) | local) as (
+            process,
+            log,
+        ):
             for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
                 assert httpx.get(url + api[probe]["httpGet"]["path"], trust_env=False, timeout=60).is_success
             program, *arguments = worker["readinessProbe"]["exec"]["command"]
@@ -177,3 +180,6 @@ def test_the_containers_bind_a_pod_as_local_processes(pods, kube, roles, redis_u
             podstow(*arguments, program=(sys.executable,), **options(worker))
             eventually(lambda: kube.node_of("web") or process.poll() is not None, 120)
             assert kube.node_of("web") == "a", log.read_text()
+            for probe in (bridge[each]["httpGet"] for each in ("livenessProbe", "readinessProbe")):
+                assert probe["port"] == port["name"]
+                assert httpx.get(f"http://127.0.0.1:{free}{probe['path']}", trust_env=False).is_success

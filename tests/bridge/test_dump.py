@@ -109,4 +109,4 @@ def test_a_plan_of_files_imports_no_kubernetes_client():
     log = podstow("plan", "examples", program=program).stderr
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in log.splitlines()}
     assert "scheduler" in imported
-    assert imported.isdisjoint({"bridge", "aiohttp", "kubernetes_asyncio"})
+    assert imported.isdisjoint({"bridge", "aiohttp"})

@@ -292,7 +292,7 @@ def test_a_first_start_binds_without_the_libraries_that_are_slow_to_import(kube,
     assert {"aiohttp", "bridge.running"} <= imported
     # Typer loads pydantic to read any command line. What costs more is to build our models on it.
     pydantic_models = {"models.manifests", "worker.environment", "pydantic_settings"}
-    assert imported.isdisjoint({"httpx", "kubernetes_asyncio", "numpy", *pydantic_models})
+    assert imported.isdisjoint({"httpx", "prometheus_client", "aiohttp.web", "numpy", *pydantic_models})
 
 
 def test_the_bridge_itself_does_not_import_pydantic():

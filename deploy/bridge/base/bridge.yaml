@@ -4,7 +4,7 @@ metadata:
   name: podstow-bridge
   namespace: podstow
 spec:
-  # Bridges elect no leader, so the old one must end before the new one starts.
+  # An observer or a bridge of version 0.1 holds no Lease, so old pods must end before new ones start.
   replicas: 1
   strategy: {type: Recreate}
   selector:
@@ -15,6 +15,12 @@ spec:
     spec:
       serviceAccountName: podstow-bridge
       enableServiceLinks: false
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app.kubernetes.io/name: podstow, app.kubernetes.io/component: bridge}
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
@@ -22,7 +28,17 @@ spec:
       containers:
         - name: bridge
           image: podstow
-          args: [kube, --cluster, default]
+          args: [kube, --cluster, default, --health-host, 0.0.0.0, --health-port, "8001"]
+          ports:
+            - {name: metrics, containerPort: 8001}
+          # Reading a large cluster can keep the bridge from answering for a while.
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 10
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            timeoutSeconds: 10
           env:
             - {name: PODSTOW_URL, value: "http://podstow-api:8000"}
             - name: PODSTOW_TOKEN

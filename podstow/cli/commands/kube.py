@@ -1,4 +1,5 @@
 import os
+import re
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated
@@ -6,6 +7,9 @@ from typing import Annotated
 import typer
 
 from podstow.cli.options import ClusterName
+
+_LABEL = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+_LEASE = re.compile(rf"{_LABEL}/{_LABEL}(\.{_LABEL}){{0,2}}")
 
 
 def kube(
@@ -21,12 +25,30 @@ def kube(
     node_claims: Annotated[
         bool, typer.Option("--node-claims", help="Launch planned nodes as Karpenter NodeClaims.")
     ] = False,
+    lease: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAMESPACE/NAME",
+            help="Elect a leader on this Lease, or exit. By default kube-system/podstow, if it is allowed.",
+        ),
+    ] = None,
+    health_port: Annotated[
+        int | None,
+        typer.Option(metavar="PORT", min=1, max=65535, help="Serve /healthz, /readyz and /metrics here."),
+    ] = None,
+    health_host: Annotated[
+        str, typer.Option(metavar="HOST", help="The address for --health-port.")
+    ] = "127.0.0.1",
 ) -> None:
     """Schedule a Kubernetes cluster's pods with the service at PODSTOW_URL."""
     if observe and node_claims:
         raise typer.BadParameter(
             "it writes to the cluster, and --observe does not", param_hint="--node-claims"
         )
+    if lease is not None and observe:
+        raise typer.BadParameter("it writes to the cluster, and --observe does not", param_hint="--lease")
+    if lease is not None and not _LEASE.fullmatch(lease):
+        raise typer.BadParameter("it must look like kube-system/podstow", param_hint="--lease")
 
     _import_aiohttp()
     import uvloop
@@ -37,7 +59,14 @@ def kube(
 
     _configure_logs()
     settle_collector()
-    uvloop.run(run_bridge(kubeconfig, context, cluster, Options(node_claims=node_claims, observe=observe)))
+    options = Options(
+        node_claims=node_claims,
+        observe=observe,
+        lease=lease,
+        health_host=health_host,
+        health_port=health_port,
+    )
+    uvloop.run(run_bridge(kubeconfig, context, cluster, options))
 
 
 def _import_aiohttp() -> None:
