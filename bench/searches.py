@@ -33,7 +33,7 @@ _ACT = {
     "apiVersion": "podstow.io/v1",
     "kind": "Cluster",
     "metadata": {"name": "default"},
-    "spec": {"consolidation": "Act"},
+    "spec": {"consolidation": "Act", "consolidationWindow": {"idle": "1s"}},
 }
 
 

@@ -268,6 +268,8 @@ class Cluster(Named, frozen=True):
     launch_timeout: timedelta = timedelta(minutes=15)
     consolidation: Literal["Never", "Advise", "Act"] = "Never"
     eviction_cost: float = 0.03
+    consolidation_idle: timedelta = timedelta(seconds=200)
+    consolidation_max: timedelta = timedelta(seconds=270)
 
 
 class Bridge(Named, frozen=True):

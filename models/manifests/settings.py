@@ -87,6 +87,11 @@ class PackWindow(Own):
         return self
 
 
+class ConsolidationWindow(PackWindow):
+    idle: Duration = _DEFAULTS.consolidation_idle
+    max: Duration = _DEFAULTS.consolidation_max
+
+
 class ClusterSpec(Own):
     profile: Text = _DEFAULTS.profile
     packer: Literal["cost", "classic"] = _DEFAULTS.packer
@@ -103,6 +108,7 @@ class ClusterSpec(Own):
         _DEFAULTS.launch_timeout
     )
     consolidation: Literal["Never", "Advise", "Act"] = _DEFAULTS.consolidation
+    consolidation_window: ConsolidationWindow | None = None
     eviction_cost: Money = _DEFAULTS.eviction_cost
 
 
@@ -119,6 +125,7 @@ class Cluster(Manifest):
     def record(self) -> records.Cluster:
         if (spec := self.spec) is None:
             return _DEFAULTS
+        window = spec.consolidation_window or ConsolidationWindow()
         return records.Cluster(
             name=records.SETTINGS_NAME,
             profile=spec.profile,
@@ -130,6 +137,8 @@ class Cluster(Manifest):
             pack_effort=spec.pack_effort,
             launch_timeout=spec.launch_timeout,
             consolidation=spec.consolidation,
+            consolidation_idle=window.idle,
+            consolidation_max=window.max,
             eviction_cost=spec.eviction_cost,
             node_fee=spec.node_fee,
             max_hourly_cost=spec.max_hourly_cost,

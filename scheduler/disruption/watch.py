@@ -15,8 +15,6 @@ from scheduler.state.bridging import consolidation
 from scheduler.state.journal import Entry, Reader
 from scheduler.state.node_pools import fingerprints, node_pools
 
-# A search waits for a pause in the changes, but not for ever.
-_PAUSE, _LONGEST_WAIT = timedelta(seconds=200), timedelta(seconds=270)
 _ACTIVITY_STEP_SECONDS = 10  # times are rounded up to it, so that a busy node is not written at each pod
 _NO_NEWS = ("Consolidation", "NodeActivity", "OpenRequest", "PoolStatus", "IdleNode", "Packing")
 _NO_NEWS_EVENTS = ("move.advised", "move.withdrawn", "move.forgotten", "eviction.forgotten")
@@ -26,7 +24,8 @@ def search_at(state: ClusterState) -> datetime | None:
     counters = state.counters
     times = [counters.search_at] if counters.search_at else []
     if counters.search_opened and counters.search_joined:
-        times += counters.search_joined + _PAUSE, counters.search_opened + _LONGEST_WAIT
+        times.append(counters.search_joined + state.settings.consolidation_idle)
+        times.append(counters.search_opened + state.settings.consolidation_max)
     return min(times, default=None)
 
 

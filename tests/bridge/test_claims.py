@@ -27,7 +27,7 @@ from tests.services import podstow
 
 NODE_CLASS = {"group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": "standard"}
 GPU = {"nvidia.com/gpu": "1"}
-QUICK = {"packWindow": {"idle": "10ms", "max": "1s"}}
+QUICK = {"packWindow": {"idle": "10ms", "max": "1s"}, "consolidationWindow": {"idle": "1s", "max": "3s"}}
 PLANNED = Node("general-abcde", purchase=Purchase("packing-1", "general", "a", 1, 7, launch="claim"))
 
 

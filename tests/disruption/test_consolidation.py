@@ -158,3 +158,18 @@ def test_a_planned_node_stays_for_the_pods_that_still_need_it():
     assert sorted(pod.node == planned for pod in cloud.pods("new")) == [False, False, True]
     cloud.send(app("old", 1))
     assert planned not in cloud.state.all(Node)
+
+
+def test_a_search_waits_for_changes_to_settle_as_long_as_the_window_says():
+    patient, hasty = wasteful("Assumed"), wasteful("Assumed")
+    hasty.configure(consolidationWindow={"idle": "5s"})
+    for cloud in (patient, hasty):
+        cloud.run(MINUTE)
+    assert (len(patient.events("move.started")), len(hasty.events("move.started"))) == (0, 1)
+
+
+def test_a_high_eviction_cost_does_not_buy_larger_nodes_than_the_pods_need():
+    small, large = instance_type("small", 2, "8Gi", 0.1), instance_type("large", 64, "256Gi", 3.2)
+    cloud = Cloud("Assumed", small, large, pool(), app(replicas=6), evictionCost=100)
+    cloud.run(MINUTE)
+    assert set(cloud.fleet) == {"small"}

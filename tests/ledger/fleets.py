@@ -106,7 +106,7 @@ class Wasteful(Clocked):
 
     def search(self, consolidation):
         self.send(mode(consolidation, readiness="Reported"))
-        self.wait(minutes=1)
+        self.wait(minutes=4)
 
     def arrive(self, name):
         (planned,) = (each for each in self.state.all(Node).values() if each.planned)

@@ -21,8 +21,9 @@ class Packed(NamedTuple):
 
 
 def pack_cheapest(problem: Problem, limits: PurchaseLimits, effort: float, fee: float = 0) -> Packed:
-    """Each node counts as `fee` dearer than it is. Nothing is charged to the limits."""
+    """Each node counts as `fee` dearer, up to the lowest price. Nothing is charged to the limits."""
     columns = Columns.of(problem)
+    fee = float(columns.price[columns.price > 0].min(initial=fee))
     columns = columns.priced(columns.price + fee, columns.burden)
     order = sorted(
         (-demand.priority, unit.pods[0].arrival, number)
