@@ -33,6 +33,7 @@ KINDS = {
     "PriorityClass": Kind("scheduling.k8s.io/v1", "core", False, "pc"),
     "PodDisruptionBudget": Kind("policy/v1", "disruption", True, "pdb"),
     "NodePool": Kind("karpenter.sh/v1", "fleet", False),
+    "EC2NodeClass": Kind("karpenter.k8s.aws/v1", "node_classes", False, "ec2nc"),
     "Pool": Kind(_SANDBOX_VERSION, "sandboxes", True),
     "BatchSandbox": Kind(_SANDBOX_VERSION, "sandboxes", True, "bsbx"),
     "InstanceType": Kind(OUR_VERSION, "fleet", False),

@@ -2,6 +2,7 @@
 
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
+ZONE_ID = "topology.k8s.aws/zone-id"
 REGION = "topology.kubernetes.io/region"
 BETA_ZONE = "failure-domain.beta.kubernetes.io/zone"
 BETA_REGION = "failure-domain.beta.kubernetes.io/region"
@@ -30,3 +31,18 @@ MOVING = "podstow.io/moving"  # the taint of a node that is being emptied
 MOVE_HOLD = "podstow.io/move-hold"  # as HOLD, while a move empties or fills the node
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 OUR_DELETION_COST = "podstow.io/deletion-cost"  # what we wrote there, so that a user's value is told from it
+
+ANY_VALUE = "any"  # of a label that a NodePool requires without naming a value
+_PROVIDERS_PREFIXES = (
+    "karpenter.",
+    "topology.kubernetes.io/",
+    "topology.k8s.aws/",
+    "eks.amazonaws.com/instance-",
+    "eks.amazonaws.com/compute-type",
+    "kubernetes.azure.com/",
+)
+
+
+def is_providers(key: str) -> bool:
+    """Whether the label says what was launched or where, so that only the provider knows its value."""
+    return "/" in key and key.startswith(_PROVIDERS_PREFIXES)

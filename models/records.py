@@ -18,6 +18,7 @@ from models.disruption import (
     NodePoolPolicy,
     PodDisruptionBudget,
 )
+from models.machines import EC2NodeClass, MeasuredSize
 from models.specs import Frozen, HostPort, Labels, NodeTerm, PodSpec, Resources, Selector, Taint
 from models.specs import Named as Named
 from models.specs import Pace as Pace
@@ -50,6 +51,10 @@ class Purchase(Frozen, frozen=True):
     retiring: str = ""  # the move that is emptying it
     interrupted: bool = False  # the cloud is about to take it back, or someone else drains it
     drained: bool = False  # the latter, which may be called off
+    # Under minValues, what it was bought to hold. Every option holds that much, whatever pods join later.
+    requests: Resources = {}
+    listed: Resources = {}  # the catalog's amounts, where it came with less
+    unreported: tuple[str, ...] = ()  # the devices and their labels that its pods wait for
 
 
 class Node(Named, frozen=True):
@@ -431,6 +436,8 @@ Record = (
     | Launch
     | LaunchFailure
     | SetAside
+    | EC2NodeClass
+    | MeasuredSize
     | IdleNode
     | Bridge
     | BindFailure

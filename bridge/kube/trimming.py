@@ -74,6 +74,10 @@ _PARTS: dict[str, dict[str, Any]] = {
         "spec": _fields("taints unschedulable providerID"),
         "status": _fields("allocatable capacity images", conditions=_each(_fields("type status reason"))),
     },
+    "EC2NodeClass": {
+        "spec": _fields("kubelet blockDeviceMappings instanceStorePolicy amiFamily"),
+        "status": _fields("subnets"),
+    },
     "Namespace": {},
     "Service": {"spec": _fields("selector")},
     "PersistentVolume": {"spec": _fields("nodeAffinity")},
@@ -144,8 +148,8 @@ def sendable(kind: str, manifest: Object) -> Object:
             sent["status"] = _pod_status(status, in_pool=POOL_NAME in (metadata.get("labels") or ()))
             if DO_NOT_DISRUPT not in (annotations or ()):  # only a timed mark counts from the start
                 sent["status"].pop("startTime", None)
-        elif kind in ("Node", "Job"):
-            sent["status"] = status if kind == "Job" else status | {"conditions": None}
+        elif kind in ("Node", "Job", "EC2NodeClass"):
+            sent["status"] = status | {"conditions": None} if kind == "Node" else status
     return sent
 
 

@@ -23,7 +23,7 @@ _ByName = defaultdict[str, list[int]]
 
 _SANDBOX_MAKER = "BatchSandbox/"
 # Their names may hold a slash that does not follow a namespace.
-_NEVER_NAMESPACED = frozenset({"SetAside", "Packing", "InstanceType", "OpenRequest"})
+_NEVER_NAMESPACED = frozenset({"SetAside", "MeasuredSize", "Packing", "InstanceType", "OpenRequest"})
 
 
 class Known(Protocol):

@@ -18,6 +18,8 @@ def trimmed(kind: str, manifest: dict[str, Any]) -> dict[str, Any]:
     if isinstance(spec := copy.get("spec"), dict) and kind not in _KEEP_THEIR_TEMPLATE:
         if kind == "Pod":
             copy["spec"] = _pod_spec(spec)
+        elif kind == "EC2NodeClass":
+            copy["spec"] = _without(spec, {"userData"})
         elif isinstance(template := spec.get("template"), dict):
             copy["spec"] = spec | {"template": trimmed("Pod", template)}
     return copy

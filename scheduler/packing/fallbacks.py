@@ -32,20 +32,4 @@ def fallbacks(problem: Problem, bins: list[Bin], spent: PurchaseLimits) -> list[
         common[key] = (
             {name: row for name, row in common[key].items() if name in names} if key in common else names
         )
-    options = {key: _first_and_varied(problem, rows) for key, rows in common.items()}
-    return [options[key] for key in keys]
-
-
-def _first_and_varied(problem: Problem, rows: dict[str, int]) -> tuple[str, ...]:
-    """The cheapest, but with room kept for the distinct values that minValues asks for."""
-    offers = problem.market.offers
-    first = next(iter(rows))
-    chosen = {first: None}
-    for key, least in sorted(offers[rows[first]].pool.min_values.items()):
-        by_value: dict[str | None, str] = {}
-        for name, row in rows.items():
-            by_value.setdefault(offers[row].labels.get(key), name)
-        by_value.pop(None, None)
-        chosen |= dict.fromkeys(list(by_value.values())[:least])
-    kept = set(list(chosen | dict.fromkeys(rows))[:MOST_OPTIONS])
-    return tuple(name for name in rows if name in kept)
+    return [tuple(common[key])[:MOST_OPTIONS] for key in keys]

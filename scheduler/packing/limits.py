@@ -1,10 +1,11 @@
 """What may still be bought under the NodePools' limits and the cluster's maxHourlyCost."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from models.records import Node
+from models.records import InstanceType, Node, Packing
 from models.specs import MAX_AMOUNT, Resources
 from scheduler.packing.market import Market
 from scheduler.packing.wording import amount_text
@@ -20,6 +21,18 @@ def _charge(capacity: Resources, resource: str) -> int:
     return 1 if resource == "nodes" else capacity.get(resource, 0)
 
 
+def _at_worst(node: Node, state: ClusterState) -> tuple[Resources, float]:
+    """What a node counts as. The options that minValues needs cannot be dropped, so room is kept for them."""
+    capacity, purchase = node.allocatable | node.capacity, node.purchase
+    if not (purchase and purchase.requests) or purchase.arrived:
+        return capacity, purchase.price if purchase else 0.0
+    packing = state.all(Packing)[purchase.packing]
+    for listed in filter(None, map(state.all(InstanceType).get, packing.options)):
+        for resource, amount in (listed.allocatable | listed.capacity).items():
+            capacity[resource] = max(amount, capacity.get(resource, 0))
+    return capacity, max((purchase.price, *packing.option_prices))
+
+
 class PurchaseLimits:
     def __init__(self, state: ClusterState, market: Market) -> None:
         self._market = market
@@ -29,16 +42,12 @@ class PurchaseLimits:
         self.left: list[int] = []
         self.charges: list[Ints] = []  # for each limit, what each offer uses of it
         for pool in market.pools:
-            own = (
-                [n.allocatable | n.capacity for n in nodes if pool_name(n) == pool.name]
-                if pool.limits
-                else []
-            )
+            own = [_at_worst(n, state)[0] for n in nodes if pool_name(n) == pool.name] if pool.limits else []
             for resource, limit in sorted(pool.limits.items()):
                 charges = [_charge(each.capacity, resource) * (each.pool is pool) for each in market.offers]
                 self._add((pool.name, resource), limit, sum(_charge(each, resource) for each in own), charges)
         if (cap := state.settings.max_hourly_cost) is not None:
-            spent = math.fsum(node.purchase.price for node in nodes if node.purchase)
+            spent = math.fsum(_at_worst(node, state)[1] for node in nodes if node.purchase)
             limit, used, *charges = (
                 min(round(x * _PER_DOLLAR), MAX_AMOUNT) for x in (cap, spent, *market.prices)
             )
@@ -71,6 +80,23 @@ class PurchaseLimits:
         count = min([wanted, *(left // cost for left, cost in zip(self.left, costs, strict=True) if cost)])
         self.left = [left - count * cost for left, cost in zip(self.left, costs, strict=True)]
         return count
+
+    def spend_heaviest(self, offers: Sequence[int]) -> bool:
+        """Buy one node that may come as any of these offers, if the limits allow that."""
+        left = [
+            left - int(charges[list(offers)].max())
+            for left, charges in zip(self.left, self.charges, strict=True)
+        ]
+        if allowed := min(left, default=0) >= 0:
+            self.left = left
+        return allowed
+
+    def within(self, offers: Sequence[int]) -> Mask:
+        """The offers that use no more of any limit than one of these does."""
+        mask = self._market.table.everywhere
+        for charges in self.charges:
+            mask = mask & (charges <= charges[list(offers)].max())
+        return mask
 
     def no_heavier(self, offer: int, sharing: int | None = None) -> Mask:
         """The offers that use no more of any limit, or no more than one of so many shares of what is left."""

@@ -8,7 +8,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from models.batches import ProposedNode
-from models.labels import HOSTNAME
+from models.labels import CAPACITY_TYPE, HOSTNAME, INSTANCE_TYPE, ZONE
+from models.machines import EC2NodeClass, MeasuredSize
 from models.records import DaemonSet, InstanceType, Node, NodePool, Purchase, SetAside
 from models.specs import PodSpec, Requirement, Resources, Toleration, digest
 from scheduler.packing.offers import Asked, Offer, cut_short, offers, own_keys
@@ -17,8 +18,8 @@ from scheduler.placement.filters.taints import tolerated
 from scheduler.state import ClusterState
 from scheduler.state.classes import PodClass
 from scheduler.state.load import add_pods
-from scheduler.state.node_pools import fingerprints, node_pools
-from scheduler.state.table import Mask, NodeTable
+from scheduler.state.node_pools import fingerprints, measured_size, node_class, node_pools
+from scheduler.state.table import Ints, Mask, NodeTable
 
 _PRICED_BY = (InstanceType, DaemonSet, SetAside)
 # What the DaemonSet controller adds to its pods, besides what every pod gets.
@@ -67,6 +68,13 @@ def _empty_node(offer: Offer, name: str) -> Node:
     return Node(name, labels, offer.type.allocatable, offer.type.capacity, offer.pool.taints, planned=True)
 
 
+def _as_measured(state: ClusterState, offer: Offer) -> Offer:
+    if (size := measured_size(state, offer.pool, offer.type.name)) is None:
+        return offer
+    allocatable = offer.type.allocatable | size.allocatable
+    return offer._replace(type=replace(offer.type, allocatable=allocatable, capacity=offer.capacity))
+
+
 class Market:
     """Row i of `table` is `offers[i]`, with its DaemonSets charged. Rows run from the cheapest up."""
 
@@ -76,9 +84,11 @@ class Market:
         self.asked = asked
         self._cut_short = cut_short(self.pools, state.all(InstanceType).values(), asked)
         aside = {(each.instance_type, each.zone, each.capacity_type) for each in state.all(SetAside).values()}
+        self.subnets = {pool.name: own.zones for pool in self.pools if (own := node_class(state, pool))}
+        types = state.all(InstanceType).values()
         self.offers = [
-            offer
-            for offer in offers(self.pools, state.all(InstanceType).values(), state.settings.node_fee, asked)
+            _as_measured(state, offer)
+            for offer in offers(self.pools, types, state.settings.node_fee, asked, self.subnets)
             if (offer.type.name, offer.zone, offer.capacity_type) not in aside
         ]
         # No real node can have a name like these.
@@ -99,6 +109,12 @@ class Market:
             (pool, key, least) for pool in self.pools for key, least in sorted(pool.min_values.items())
         ]
         self._terms = [state.settings.node_fee, self.pools, *(dict(state.all(kind)) for kind in _PRICED_BY)]
+        self._terms += [dict(state.all(kind)) for kind in (EC2NodeClass, MeasuredSize) if state.all(kind)]
+        # The labels whose values tell one type from another.
+        self.type_keys = {INSTANCE_TYPE, *(key for each in types for key in each.labels)} - {
+            ZONE,
+            CAPACITY_TYPE,
+        }
         self._fingerprints: dict[str, Any] = {pool.name: fingerprints(pool) for pool in self.pools}
         self._rows = {(offer.type.name, offer.setting): row for row, offer in enumerate(self.offers)}
 
@@ -129,23 +145,35 @@ class Market:
             ("pool", pool.name), lambda: np.array([offer.pool is pool for offer in self.offers], bool)
         )
 
-    def distinct(self, offers: Mask, key: str) -> int:
-        return int(np.count_nonzero(np.bincount(self.table.domains(key).codes[offers])[1:]))
+    def distinct(self, offers: Mask, key: str) -> Ints:
+        """By offer, the values of this label among these offers that its node claim could name.
+
+        A node claim names one zone and capacity type, so only the types that are offered there count.
+        """
+        codes = self.table.domains(key).codes
+        groups = self.settings if key in self.type_keys else np.zeros_like(self.settings)
+        seen = np.zeros((groups.max(initial=0) + 1, codes.max(initial=0) + 1), bool)
+        seen[groups[offers], codes[offers]] = True
+        counts: Ints = seen[:, 1:].sum(axis=1)[groups]
+        return counts
 
     def varied(self, offers: Mask) -> Mask:
-        """These offers, less those of each pool in which they are too few for its minValues."""
+        """These offers, less those that are among too few for their pool's minValues."""
         for pool, key, least in self.min_values:
-            if self.distinct(offers & self.in_pool(pool), key) < least:
-                offers = offers & ~self.in_pool(pool)
+            own = self.in_pool(pool)
+            offers = offers & (~own | (self.distinct(offers & own, key) >= least))
         return offers
 
     def find(self, proposed: ProposedNode) -> int | None:
         setting = proposed.node_pool, proposed.capacity_type, proposed.zone, *sorted(proposed.labels.items())
         return self._rows.get((proposed.instance_type, setting))
 
-    def price(self, like: int, instance_type: str) -> float:
+    def row_like(self, like: int, instance_type: str) -> int:
         """Of another type, in the same pool, zone and capacity type as this row."""
-        return self.offers[self._rows[instance_type, self.offers[like].setting]].price
+        return self._rows[instance_type, self.offers[like].setting]
+
+    def price(self, like: int, instance_type: str) -> float:
+        return self.offers[self.row_like(like, instance_type)].price
 
     def describe(self, row: int, pods: tuple[str, ...] = (), options: tuple[str, ...] = ()) -> ProposedNode:
         offer = self.offers[row]

@@ -4,7 +4,17 @@ from collections.abc import Iterable, Iterator, Mapping, Set
 from itertools import islice, product
 from typing import NamedTuple
 
-from models.labels import CAPACITY_TYPE, HOSTNAME, INSTANCE_TYPE, NODE_POOL, OS, REGION, ZONE
+from models.labels import (
+    ANY_VALUE,
+    CAPACITY_TYPE,
+    HOSTNAME,
+    INSTANCE_TYPE,
+    NODE_POOL,
+    OS,
+    REGION,
+    ZONE,
+    ZONE_ID,
+)
 from models.records import InstanceType, NodePool
 from models.specs import Labels, Requirement, Resources
 from scheduler.state.selectors import admits, matches, well_formed
@@ -15,6 +25,7 @@ _USER_DOMAINS = ("node-restriction.kubernetes.io", "node-role.kubernetes.io")
 _MOST_LABEL_CHOICES = 64
 
 Asked = Mapping[str, list[str]]  # the values that pending pods select, for the labels that pools leave open
+Subnets = Mapping[str, str]  # the zones of a pool's node class, each with its id; empty for any zone
 
 
 class Offer(NamedTuple):
@@ -70,7 +81,7 @@ def _own_values(pool: NodePool, key: str, asked: Asked) -> list[str | None]:
         if well_formed(each) and each.operator[0] in "GL"
         for step in (0, 1, -1)
     )
-    allowed = (value for value in (None, *near, "any") if all(admits(each, value) for each in rules))
+    allowed = (value for value in (None, *near, ANY_VALUE) if all(admits(each, value) for each in rules))
     return [*islice(allowed, 1), *(value for value in asked.get(key, ()) if matches(rules, {key: value}))]
 
 
@@ -115,12 +126,13 @@ def pool_rules(pool: NodePool) -> list[Requirement]:
 
 
 def candidates(
-    pool: NodePool, types: Iterable[InstanceType], node_fee: float, asked: Asked
+    pool: NodePool, types: Iterable[InstanceType], node_fee: float, asked: Asked, subnets: Subnets
 ) -> Iterator[Offer]:
     """What the pool would launch if it had no requirements to meet."""
     types = list(types)
-    choices = _label_choices(pool, {key for each in types for key in each.labels}, asked)
-    zones: list[str | None] = [*_named_values(pool, ZONE)] or [None]
+    known = {key for each in types for key in each.labels} | ({ZONE_ID} if any(subnets.values()) else set())
+    choices = _label_choices(pool, known, asked)
+    zones: list[str | None] = [*(_named_values(pool, ZONE) or sorted(subnets))] or [None]
     for each in types:
         base = {OS: "linux"} | pool.labels | each.labels | {INSTANCE_TYPE: each.name, NODE_POOL: pool.name}
         base.pop(HOSTNAME, None)
@@ -130,21 +142,28 @@ def candidates(
             own_zone = offering.zone or each.labels.get(ZONE)
             price = round(offering.price + node_fee, 9)
             for zone in [own_zone] if own_zone else zones:
-                if (zone, offering.capacity_type) not in seen:
+                if (zone, offering.capacity_type) not in seen and (not subnets or zone in subnets):
                     seen.add((zone, offering.capacity_type))
                     labels = base | {CAPACITY_TYPE: offering.capacity_type} | ({ZONE: zone} if zone else {})
+                    if zone and subnets.get(zone):
+                        labels[ZONE_ID] = subnets[zone]
                     for chosen in choices:
                         yield Offer(price, each, pool, offering.capacity_type, zone, chosen, labels | chosen)
 
 
 def offers(
-    pools: Iterable[NodePool], types: Iterable[InstanceType], node_fee: float, asked: Asked
+    pools: Iterable[NodePool],
+    types: Iterable[InstanceType],
+    node_fee: float,
+    asked: Asked,
+    subnets: Mapping[str, Subnets],
 ) -> list[Offer]:
-    """Cheapest first."""
+    """Cheapest first. The subnets are by NodePool."""
     types, found = list(types), []
     for pool in pools:
         rules = tuple(pool_rules(pool))
-        found += [offer for offer in candidates(pool, types, node_fee, asked) if matches(rules, offer.labels)]
+        possible = candidates(pool, types, node_fee, asked, subnets.get(pool.name, {}))
+        found += [offer for offer in possible if matches(rules, offer.labels)]
     return sorted(
         found,
         key=lambda each: (

@@ -8,15 +8,18 @@ from msgspec.structs import replace
 
 from models.batches import ProposedNode
 from models.disruption import Eviction
-from models.labels import CAPACITY_TYPE, ZONE
-from models.records import Node, Packing, Pod
+from models.labels import CAPACITY_TYPE, INSTANCE_TYPE, ZONE
+from models.records import InstanceType, Node, Packing, Pod
 from scheduler.framework.profile import Profile
 from scheduler.packing.fitting import Fitting, Mix
 from scheduler.packing.limits import PurchaseLimits
 from scheduler.packing.market import Market
+from scheduler.packing.variety import needed_offers, topped_up
 from scheduler.state import ClusterState
 from scheduler.state.classes import PodClass
 from scheduler.state.journal import Entry
+from scheduler.state.load import NO_LOAD
+from scheduler.state.node_pools import node_pools
 from scheduler.state.table import Ints, Mask
 
 MOST_OPTIONS = 20
@@ -37,16 +40,33 @@ def holders_like(fitting: Fitting, row: int, mix: Mix) -> Mask:
     return mask
 
 
+def meeting_min_values(
+    fitting: Fitting, row: int, mix: Mix, options: tuple[str, ...], limits: PurchaseLimits
+) -> tuple[str, ...]:
+    """These options and any more that the pool's minValues needs. Empty if too few types hold the pods."""
+    market, offer = fitting.market, fitting.market.offers[row]
+    if not offer.pool.min_values:
+        return options
+    if not (holders := fitting.holding(mix))[row]:
+        return ()
+    needed = needed_offers(market, row, holders, limits)
+    # Room under the limits is kept for the heaviest option, so no other may add to that.
+    allowed = holders & limits.within(needed) & (market.settings == market.settings[row])
+    others = [each for each in np.flatnonzero(allowed).tolist() if market.offers[each].type.name in options]
+    kept = list(dict.fromkeys([*needed, *others]))[: max(MOST_OPTIONS, len(needed))]
+    return tuple(market.offers[each].type.name for each in (row, *sorted(kept[1:])))
+
+
 def mix_of(pods: Iterable[str], state: ClusterState) -> Counter[PodClass]:
     records, classes = state.all(Pod), state.index.classes
     return Counter(classes[records[name].spec] for name in pods)
 
 
-def _promised(node: str, state: ClusterState) -> Counter[PodClass]:
+def promised(node: str, state: ClusterState) -> Counter[PodClass]:
     """Its pods, and those that a move holds room for."""
     index = state.index
     held = {each: each.nodes[node] for each in index.holds if node in each.nodes}
-    return mix_of(index.loads[node].pods, state) + Counter(held)
+    return mix_of(index.loads.get(node, NO_LOAD).pods, state) + Counter(held)
 
 
 def narrow_options(state: ClusterState, entries: list[Entry], profile: Profile) -> None:
@@ -71,7 +91,7 @@ def narrow_options(state: ClusterState, entries: list[Entry], profile: Profile) 
             continue
         fitting = fitting or Fitting(state, profile)
         row = offer_row(fitting.market, node, packing.instance_type)
-        rows = [] if row is None else substitutes(fitting, row, _promised(node.name, state)).tolist()
+        rows = [] if row is None else substitutes(fitting, row, promised(node.name, state)).tolist()
         _keep(state, packing, {fitting.market.offers[each].type.name for each in rows})
 
 
@@ -104,6 +124,11 @@ def offer_row(market: Market, planned: Node, instance_type: str) -> int | None:
 
 def _keep(state: ClusterState, packing: Packing, able: Set[str]) -> None:
     pairs = zip(packing.options, packing.option_prices, strict=True)
-    kept = [pair for pair in pairs if pair[0] in able or pair[0] == packing.instance_type]
+    chosen = [name for name in packing.options if name in able or name == packing.instance_type]
+    # The provider would refuse a node claim with fewer, and its node would never come.
+    types, pool = state.all(InstanceType), node_pools(state).get(packing.node_pool)
+    labels = {name: types[name].labels | {INSTANCE_TYPE: name} for name in packing.options if name in types}
+    needed = topped_up(pool, chosen, labels) if pool else chosen
+    kept = [pair for pair in pairs if pair[0] in needed]
     options, prices = zip(*kept, strict=True)
     state.put("packing.narrowed", replace(packing, options=options, option_prices=prices))

@@ -111,11 +111,8 @@ def make_problem(units: list[Unit], fitting: Fitting) -> Problem:
             amounts = tuple(request.get(resource, 0) for resource in resources)
             admitted = unlocated = fitting.admitted(unit.mix)
             if fitting.market.min_values:
-                holders = fitting.holding(unit.mix)
-                pools = [fitting.market.in_pool(pool) for pool in fitting.market.pools]
-                admitted = fitting.shared(
-                    admitted & np.any([each for each in pools if (each & holders).any()], axis=0)
-                )
+                settings = fitting.market.settings
+                admitted = fitting.shared(admitted & np.isin(settings, settings[fitting.holding(unit.mix)]))
             if unit.domain is not None:
                 admitted = fitting.shared(admitted & unit.domain)
             rank = max(priority(pod.spec, fitting.state) for pod in unit.mix)

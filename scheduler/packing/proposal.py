@@ -24,7 +24,7 @@ from scheduler.packing.preferences import Layout, hardened, honour_preferences
 from scheduler.packing.problem import Bin, Problem, make_problem
 from scheduler.packing.refusals import limited, why_not_alone
 from scheduler.packing.units import Unit, form_units
-from scheduler.packing.variety import split_for_variety
+from scheduler.packing.variety import split_for_variety, within_limits
 from scheduler.state import ClusterState
 from scheduler.state.bridging import consolidation
 from scheduler.state.classes import PodClass
@@ -83,7 +83,7 @@ def _solve(state: ClusterState, profile: Profile, *, prove: bool) -> tuple[Propo
             bins, bound = pack_cheapest(problem, limits, settings.pack_effort, churn_fee(state))
         else:
             bins, bound = split_for_variety(problem, pack_classic(problem, copy(limits))), None
-        layout = lay_out(problem, [each for each in bins if limits.spend(each.offer)], limits, refusals)
+        layout = lay_out(problem, list(within_limits(problem, bins, limits)), limits, refusals)
         left_out += (latest := [unit for unit in units if unit.pods[0].name in refusals])
         # The domains of the others were chosen as if the pods that a limit left out would be there.
         if all(unit.domain is None for unit in latest):
@@ -119,7 +119,9 @@ def _worth_another_round(
 ) -> set[str]:
     """The refused pods that may yet get a node once this plan is bought, as in a zone with room left."""
     pods, classes, affordable = fitting.state.all(Pod), fitting.state.index.classes, spent.affordable()
-    buyable = cache(lambda pod_class: (fitting.holding({pod_class: 1}) & affordable).any())
+    buyable = cache(
+        lambda pod_class: fitting.market.varied(fitting.holding({pod_class: 1}) & affordable).any()
+    )
     return {pod.name for unit in left_out for pod in unit.pods if buyable(classes[pod.spec])} | {
         name for name in refusals if fitting.market.crowds_out(classes[pods[name].spec])
     }

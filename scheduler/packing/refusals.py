@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from models.labels import ZONE, ZONE_ID
 from models.records import InstanceType, NodePool, Obstacle, SetAside
 from scheduler.packing.fitting import Fitting
 from scheduler.packing.limits import PurchaseLimits
@@ -10,6 +11,7 @@ from scheduler.packing.wording import amount_text
 from scheduler.placement.filters.node_affinity import NodeAffinity
 from scheduler.placement.filters.taints import TaintToleration
 from scheduler.state.classes import PodClass
+from scheduler.state.node_pools import measured_size, node_class
 from scheduler.state.selectors import admits, describe, tolerates
 from scheduler.state.table import ALL, Mask
 
@@ -25,7 +27,7 @@ def obstacle(pod: PodClass, fitting: Fitting) -> Obstacle:
     holders = fitting.holding({pod: 1})
     if not holders.any():
         return "offerings"
-    return "" if (holders & fitting.affordable).any() else "limits"
+    return "" if fitting.market.varied(holders & fitting.affordable).any() else "limits"
 
 
 def why_not_alone(pod: PodClass, fitting: Fitting) -> str | None:
@@ -69,7 +71,7 @@ def _pool_cause(pod: PodClass, pool: NodePool, fitting: Fitting) -> str:
                 left = passing
     holders = left & fitting.roomy(fitting.needs(pod).request)
     for key, least in sorted(pool.min_values.items()):
-        if holders.any() and (distinct := market.distinct(holders, key)) < least:
+        if holders.any() and (distinct := market.distinct(holders, key).max()) < least:
             return (
                 f"NodePool {pool.name} wants {least} values of {key} (minValues), "
                 f"and the types that hold it have {distinct}"
@@ -78,11 +80,20 @@ def _pool_cause(pod: PodClass, pool: NodePool, fitting: Fitting) -> str:
 
 
 def _unmet_requirement(pool: NodePool, fitting: Fitting) -> str:
-    left = [offer.labels for offer in candidates(pool, fitting.state.all(InstanceType).values(), 0, {})]
+    types, subnets = fitting.state.all(InstanceType).values(), fitting.market.subnets.get(pool.name, {})
+    left = [offer.labels for offer in candidates(pool, types, 0, {}, subnets)]
     for rule in pool_rules(pool):
         if left and not (left := [labels for labels in left if admits(rule, labels.get(rule.key))]):
-            return f"NodePool {pool.name} admits no instance type, as none is left after {describe(rule)}"
-    return f"NodePool {pool.name} has no offering left"
+            cause = f"NodePool {pool.name} admits no instance type, as none is left after {describe(rule)}"
+            return cause + _subnet_note(pool, fitting, rule.key)
+    return f"NodePool {pool.name} has no offering left{_subnet_note(pool, fitting)}"
+
+
+def _subnet_note(pool: NodePool, fitting: Fitting, key: str = ZONE) -> str:
+    own = node_class(fitting.state, pool)
+    if not (own and own.zones and key in (ZONE, ZONE_ID)):
+        return ""
+    return f" (EC2NodeClass {own.name} has subnets only in {', '.join(sorted(own.zones))})"
 
 
 def _rule_cause(name: str, reason: str, pod: PodClass, pool: NodePool, left: Mask, fitting: Fitting) -> str:
@@ -95,7 +106,8 @@ def _rule_cause(name: str, reason: str, pod: PodClass, pool: NodePool, left: Mas
         terms = pod.spec.node_terms or ()
         for rule in pod.spec.node_selector + (terms[0].labels if len(terms) == 1 else ()):
             if not (left := left & fitting.market.table.matching((rule,))).any():
-                return f"NodePool {pool.name} offers nothing that meets {describe(rule)}"
+                note = _subnet_note(pool, fitting, rule.key)
+                return f"NodePool {pool.name} offers nothing that meets {describe(rule)}{note}"
     return f"in NodePool {pool.name}, all new {reason}"
 
 
@@ -112,4 +124,6 @@ def _shortfall(pod: PodClass, pool: NodePool, left: Mask, fitting: Fitting) -> s
         if (free := max(0, int(table.column(name).free[nearest]))) < amount
     ]
     type_name = fitting.market.offers[nearest].type.name
-    return f"the nearest type of NodePool {pool.name}, {type_name}, lacks {' and '.join(gaps)}"
+    size = measured_size(fitting.state, pool, type_name)
+    source = f" as measured on node {size.node}" if size and size.allocatable.keys() & request.keys() else ""
+    return f"the nearest type of NodePool {pool.name}, {type_name}{source}, lacks {' and '.join(gaps)}"

@@ -1,5 +1,7 @@
 """Amounts as a person would spell them. Bytes are rounded to two places."""
 
+from collections.abc import Mapping
+
 _BINARY = (("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**10))
 
 
@@ -11,3 +13,14 @@ def amount_text(resource: str, amount: int) -> str:
             if amount >= size:
                 return f"{amount / size:.2f}".rstrip("0").rstrip(".") + unit
     return str(amount)
+
+
+def shortfall_text(real: Mapping[str, int], listed: Mapping[str, int]) -> str:
+    """Empty if nothing falls short."""
+    parts = []
+    for name, amount in sorted(listed.items()):
+        if (has := real.get(name, 0)) < amount:
+            texts = amount_text(name, has), amount_text(name, amount)
+            less, more = texts if texts[0] != texts[1] else (str(has), str(amount))
+            parts.append(f"{less} {name}, not {more}")
+    return "; ".join(parts)

@@ -27,6 +27,7 @@ def _counted(node: Node | None) -> object:
         node.allocatable | node.capacity,
         node.labels.get(NODE_POOL),
         node.purchase and node.purchase.price,
+        node.purchase and node.purchase.requests and not node.purchase.arrived,  # it counts at its worst
     )
 
 

@@ -33,6 +33,7 @@ Value = TypeVar("Value")
 
 # Pools and sandboxes are left out, and workloads make no pods, since the record has their pods.
 _SETTING = {
+    "EC2NodeClass",
     *("Cluster", "InstanceType", "NodePool", "NodePoolPolicy", "DaemonSet", "PodDisruptionBudget"),
     *("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "Service", "Namespace"),
     *("PriorityClass", "PersistentVolume", "PersistentVolumeClaim"),

@@ -8,6 +8,7 @@ from sortedcontainers import SortedList
 
 from models.disruption import Eviction, Move, NodePoolPolicy, PodDisruptionBudget
 from models.labels import NODE_POOL
+from models.machines import EC2NodeClass, MeasuredSize
 from models.records import (
     Cluster,
     DaemonSet,
@@ -31,7 +32,16 @@ from scheduler.state.move_index import Timers as Timers
 from scheduler.state.multimap import MultiMap, SelectorIndex
 from scheduler.state.table import Landing, NodeTable
 
-MARKET_KINDS = (InstanceType, NodePool, NodePoolPolicy, DaemonSet, Cluster, SetAside)
+MARKET_KINDS = (
+    InstanceType,
+    NodePool,
+    NodePoolPolicy,
+    EC2NodeClass,
+    DaemonSet,
+    Cluster,
+    SetAside,
+    MeasuredSize,
+)
 # Past this many changed nodes, building the table again is quicker than patching it.
 _MOST_PATCHED_NODES = 32
 
@@ -117,6 +127,7 @@ class ClusterIndex:
         self.starting_with_no_deadline: set[str] = set()
         self.releases: Timers = SortedList()
         self.set_asides: Timers = SortedList()
+        self.measured_sizes: Timers = SortedList()
         self.backoffs: Timers = SortedList()
         self.backed_off: MultiMap[str, str] = MultiMap()  # those pods, by the node that they failed on
         self.in_pool: MultiMap[str, str] = MultiMap()  # nodes by NodePool
@@ -172,6 +183,8 @@ class ClusterIndex:
                 self.market_cache.clear()
                 if type(record) is SetAside:
                     file_timer(self.set_asides, record.until, record.name, present)
+                elif type(record) is MeasuredSize:
+                    file_timer(self.measured_sizes, record.until, record.name, present)
 
     def update_places(self, changes: Iterable[tuple[Pod, Pod]]) -> None:
         """For pods, each before and after, of which only the node or the reason to wait has changed."""

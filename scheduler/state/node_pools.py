@@ -7,7 +7,8 @@ from typing import cast
 from msgspec.structs import replace
 
 from models.disruption import Budget, BudgetReason, NodePoolPolicy
-from models.records import Node, NodePool
+from models.machines import EC2NodeClass, MeasuredSize
+from models.records import InstanceType, Node, NodePool
 from models.specs import MAX_AMOUNT, digest
 from scheduler.state import ClusterState
 
@@ -26,6 +27,23 @@ def node_pools(state: ClusterState) -> dict[str, NodePool]:
             for name, pool in (state.all(NodePool) or _IMPLIED).items()
         }
     return cast("dict[str, NodePool]", cache["pools"])
+
+
+def node_class(state: ClusterState, pool: NodePool) -> EC2NodeClass | None:
+    is_read = pool.node_class.get("kind", EC2NodeClass.__name__) == EC2NodeClass.__name__
+    return state.all(EC2NodeClass).get(pool.node_class.get("name", "")) if is_read else None
+
+
+def size_basis(state: ClusterState, pool: NodePool, listed: InstanceType) -> str:
+    own = node_class(state, pool)
+    return digest([listed.allocatable, pool.node_class, own.sizing if own else ""])
+
+
+def measured_size(state: ClusterState, pool: NodePool, instance_type: str) -> MeasuredSize | None:
+    """None too if the catalog's size or the node class has changed since."""
+    size = state.all(MeasuredSize).get(f"{pool.name}/{instance_type}")
+    listed = size and state.all(InstanceType).get(instance_type)
+    return size if size and listed and size.basis == size_basis(state, pool, listed) else None
 
 
 def fingerprints(pool: NodePool) -> dict[str, str]:

@@ -9,6 +9,7 @@ from models.labels import CAPACITY_TYPE, ZONE
 from models.records import Node, Packing, Pod
 from scheduler.explain.buying import next_cheapest, purchase_plan, recorded_fallback
 from scheduler.explain.staying import why_it_stays
+from scheduler.packing.wording import shortfall_text
 from scheduler.state import ClusterState
 from tasks.explain.inquiry import Inquiry, counted
 from tasks.explain.moves import account, in_words
@@ -151,6 +152,11 @@ def _bought(life: Life[Node], node: Node, bought: Bought) -> str:
     summary = f"Node {node.name} was bought{alias}{cause}."
     if (node.purchase.instance_type, node.purchase.price) != (bought["instance_type"], bought["price"]):
         summary += f" What came was {node.purchase.instance_type} at {node.purchase.price:g} an hour."
+    if gaps := shortfall_text(node.allocatable, node.purchase.listed):
+        summary += f" It came smaller than the catalog said ({gaps})."
+    if node.purchase.unreported:
+        verb = "never reported" if life.end else "has yet to report"
+        summary += f" It {verb} {' and '.join(node.purchase.unreported)}."
     if life.end and life.end[1].type == "node.renamed" and life.end[1].detail:
         summary += f" It arrived as {life.end[1].detail['node']}."
     return summary

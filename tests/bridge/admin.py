@@ -72,6 +72,7 @@ def _definitions():
     return {
         "NodePool": _karpenters("NodePool", "nodepools"),
         "NodeClaim": _karpenters("NodeClaim", "nodeclaims", requirements=requirements),
+        "EC2NodeClass": _open_definition("karpenter.k8s.aws/v1", "EC2NodeClass", "ec2nodeclasses", "Cluster"),
         "Pool": _open_definition("sandbox.opensandbox.io/v1alpha1", "Pool", "pools"),
         "BatchSandbox": _open_definition("sandbox.opensandbox.io/v1alpha1", "BatchSandbox", "batchsandboxes"),
     }

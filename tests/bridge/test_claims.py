@@ -82,6 +82,27 @@ class Shop:
         self.eventually(lambda: name in self.nodes())
 
 
+def test_a_claim_names_the_zone_in_which_its_node_class_has_a_subnet(kube, bridge):
+    node_class = {
+        "apiVersion": "karpenter.k8s.aws/v1",
+        "kind": "EC2NodeClass",
+        "metadata": {"name": "standard"},
+    }
+    status = {"subnets": [{"id": "subnet-2", "zone": "z2", "zoneID": "az2"}]}
+    stored = kube.create(node_class)
+    kube.http.put(
+        kube.path("EC2NodeClass", "standard", "status"), json=stored | {"status": status}
+    ).raise_for_status()
+    zone_id = "topology.k8s.aws/zone-id"
+    kube.create(
+        pool(zones=["z1", "z2"], requirements=[requirement(zone_id, "In", "az1", "az2")]), our_pod("web")
+    )
+    shop = Shop(kube, bridge)
+    shop.bridge.start()
+    machine = shop.next_claim()
+    assert machine.allowed(ZONE) == ["z2"] and zone_id not in machine.made["metadata"]["labels"]
+
+
 def test_a_planned_node_is_claimed_launched_filled_and_released(kube, bridge):
     general = pool(
         zones=["z1", "z2"],

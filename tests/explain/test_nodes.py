@@ -80,3 +80,13 @@ def test_a_node_that_we_did_not_buy_says_who_first_applied_it(recorded):
     assert (found["decided"]["revision"], found["decided"]["submitter"]) == (1, "token:ana")
     assert event_types(found) == ["node.applied"] * 2
     assert found["timeline"][-1]["submitter"] == "token:bo"
+
+
+def test_a_node_that_came_smaller_and_lacks_its_gpu_says_so(recorded):
+    gpu = {"nvidia.com/gpu": 1}
+    cluster = recorded(
+        settings(readiness="Reported"), instance_type("g", 4, "8Gi", 1, more=gpu), pod("p", more=gpu)
+    )
+    cluster.send(node("ip-1", 4, "7Gi", labels={PLANNED_NODE: cluster.pod("p").node}))
+    summary = cluster.explain("node", "ip-1")["summary"]
+    assert summary.endswith("the catalog said (7Gi memory, not 8Gi). It has yet to report nvidia.com/gpu.")

@@ -72,6 +72,8 @@ def random_records(rng):
         r.BindFailure(name, word, "uid", word),
         r.Bridge(name, (word,)),
         r.SetAside(name, word, maybe(word), "spot", START),
+        r.EC2NodeClass(name, {word: word}),
+        r.MeasuredSize(name, {"cpu": 1}, word, word, START),
         r.IdleNode(name, START, maybe(START)),
     ]
 

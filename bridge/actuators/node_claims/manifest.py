@@ -8,6 +8,7 @@ from bridge.actuators.binding.states import condition_of, words_of
 from bridge.actuators.holds import holding
 from bridge.kube.kinds import Object
 from models.labels import (
+    ANY_VALUE,
     CAPACITY_TYPE,
     CLAIM,
     CLUSTER,
@@ -16,6 +17,8 @@ from models.labels import (
     NODE_POOL,
     PLANNED_NODE,
     ZONE,
+    ZONE_ID,
+    is_providers,
 )
 from models.records import Node
 
@@ -53,11 +56,14 @@ def claim_manifest(
     # The type, zone and capacity type are not labels: these would overwrite what the provider launched.
     labels = {
         **written.get("labels", {}),
-        **node.purchase.labels,
+        **{key: value for key, value in node.purchase.labels.items() if not is_providers(key)},
         NODE_POOL: owner["name"],
         f"{node_class['group']}/{node_class['kind'].lower()}": node_class["name"],
     }
     pinned = labels | {key: node.labels[key] for key in (ZONE, CAPACITY_TYPE) if key in node.labels}
+    # Without the node class, nothing tells which id goes with a zone, so only one of the two is named.
+    if ZONE not in pinned and node.purchase.labels.get(ZONE_ID, ANY_VALUE) != ANY_VALUE:
+        pinned[ZONE_ID] = node.purchase.labels[ZONE_ID]
     chosen = {INSTANCE_TYPE: list(options)} | {key: [value] for key, value in pinned.items()}
     annotations = {
         **written.get("annotations", {}),
@@ -93,7 +99,7 @@ def claim_manifest(
             "resources": {
                 "requests": {
                     name: f"{amount}m" if name == "cpu" else str(amount)
-                    for name, amount in requests.items()
+                    for name, amount in (node.purchase.requests or requests).items()
                     if amount
                 }
             },

@@ -6,8 +6,10 @@ from models.disruption import Eviction, Move, MovedNode
 from models.labels import BOUGHT, CAPACITY_TYPE, HOSTNAME, INSTANCE_TYPE, PLANNED_NODE, ZONE
 from models.records import InstanceType, Launch, LaunchFailure, Node, NodePool, Packing, Pod, Purchase
 from models.specs import Taint
+from scheduler.controllers.nodes.devices import expecting_devices
 from scheduler.controllers.nodes.removal import displace, end_if_empty, forget_node, remove_node, set_aside
 from scheduler.controllers.nodes.revalidation import misfits, unbound_pods
+from scheduler.controllers.nodes.sizes import listed_above, measure, shrink_awaited, size_name
 from scheduler.framework.cycle import Cycle, Forbidden, RequestState
 from scheduler.framework.interface import Peers
 from scheduler.framework.profile import Profile
@@ -31,6 +33,7 @@ class Arrivals:
         self._request = request
         self._doubted: dict[str, Node] = {}  # nodes whose pods must be checked again, each as it was planned
         self._residents: set[str] = set()  # pods that a real node had before it took a planned node's place
+        self._shrunk: set[str] = set()  # the MeasuredSizes that this request has lowered
 
     def apply(self, node: Node) -> None:
         """Apply a Node. It makes a planned node real if it has its name, or names it in a label."""
@@ -54,6 +57,9 @@ class Arrivals:
                 f"Skipped the {PLANNED_NODE} label of Node {node.name}: no node of that name is awaited"
             )
         self._state.put("node.applied", replace(node, purchase=before and before.purchase), self._request.id)
+        if before and before.purchase and before.purchase.listed and node.allocatable != before.allocatable:
+            # It may have been measured before all its devices were reported.
+            measure(self._cycle, self._request, self._state.all(Node)[node.name], only_growth=True)
 
     def launch(self, launch: Launch) -> None:
         """The first report stands, so that a node is never known as two machines."""
@@ -113,9 +119,10 @@ class Arrivals:
         for pod, reason in unfit:
             displace(state, pod, f"node {pod.node} is not as planned: {reason}", self._request.id)
             self._request.pods[pod.name] = None
-        # Without this, a type that is smaller than the catalog says would be bought and released without end.
+        # Without this, a type that comes with other labels would be bought and released without end.
         for name in sorted({pod.node for pod, _ in unfit if pod.node} - loads.keys()):
-            if (purchase := state.all(Node)[name].purchase) and purchase.arrived:
+            node = state.all(Node)[name]
+            if node.purchase and node.purchase.arrived and size_name(node) not in self._shrunk:
                 set_aside(
                     self._cycle,
                     self._doubted[name],
@@ -134,7 +141,11 @@ class Arrivals:
         lasting = tuple(taint for taint in node.taints if not _passes(taint, pool))
         # Until its first taints are gone it stays planned, so that pods wait for it and no more is bought.
         node = replace(node, taints=lasting, planned=len(lasting) < len(node.taints))
-        node = replace(node, purchase=self._real_purchase(planned.purchase, node, planned))
+        node, unreported = expecting_devices(state, planned, node)
+        purchase = replace(self._real_purchase(planned.purchase, node, planned), unreported=unreported)
+        # Its pods are still filed under the planned name.
+        listed = listed_above(state, replace(node, name=planned.name, purchase=purchase))
+        node = replace(node, purchase=replace(purchase, listed=listed))
         if node.name != planned.name:
             forget_node(state, planned, "node.renamed", request, {"node": node.name})
             if own := state.index.loads.get(node.name):
@@ -148,6 +159,10 @@ class Arrivals:
         self._update_moves(planned.name, node)
         end_if_empty(state, planned, request)
         self._doubted[node.name] = self._doubted.pop(planned.name, planned)
+        if size := measure(self._cycle, self._request, node):
+            self._shrunk.add(size.name)
+            for each in shrink_awaited(state, size, request):
+                self._doubted.setdefault(each.name, each)
 
     def _update_moves(self, planned: str, node: Node) -> None:
         """The node may have come under another name, or as another type."""

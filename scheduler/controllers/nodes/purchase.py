@@ -1,6 +1,7 @@
 """Checks a proposal against the cluster as it is now, and buys what still holds."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from scheduler.framework.profile import Profile
 from scheduler.framework.runtime import Framework
 from scheduler.packing.fitting import Fitting
 from scheduler.packing.limits import PurchaseLimits
-from scheduler.packing.options import MOST_OPTIONS, mix_of, narrow_to_limits, substitutes
+from scheduler.packing.options import MOST_OPTIONS, meeting_min_values, mix_of, narrow_to_limits, substitutes
 from scheduler.packing.refusals import obstacle, refusal, why_not_alone
 from scheduler.placement.queue import line_up, serve
 from scheduler.state.classes import PodClass
@@ -147,7 +148,14 @@ def _choose(
     else:
         others = [name for name in dict.fromkeys(options) if name != own and name in able]
         options = (own, *(sorted(others, key=able.__getitem__) if repriced else others))
-    return _Order(offer, pods, options) if options and limits.spend(offer) else None
+    if not (options := options and meeting_min_values(fitting, offer, mix, options, limits)):
+        return None
+    charged = (
+        [market.row_like(offer, name) for name in options]
+        if market.offers[offer].pool.min_values
+        else [offer]
+    )
+    return _Order(offer, pods, options) if limits.spend_heaviest(charged) else None
 
 
 def _plan_nodes(
@@ -174,11 +182,13 @@ def _plan_nodes(
                 Packing(name, *what, cycle.revision, proposal.packer, cost, pod_count, bound, prices),
             )
         name = cycle.fresh_name("Node", offer.pool.name[:_LONGEST_PREFIX].rstrip(".-"))
-        nodes.append(
-            _plan(
-                cycle, market.launch(row, name, packings[key], cycle.revision, cycle.now, deadline), tenants
+        node = market.launch(row, name, packings[key], cycle.revision, cycle.now, deadline)
+        if offer.pool.min_values and node.purchase:
+            requests = Counter(fitting.request(mix_of(tenants, state))) + Counter(
+                node.purchase.daemon_requests
             )
-        )
+            node = replace(node, purchase=replace(node.purchase, requests=dict(requests)))
+        nodes.append(_plan(cycle, node, tenants))
     return nodes
 
 

@@ -5,6 +5,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from models.disruption import Eviction, NodePoolPolicy
+from models.machines import MeasuredSize
 from models.records import Cluster, IdleNode, Node, NodePool, Pod, SetAside
 from scheduler.controllers import Controller
 from scheduler.controllers.nodes.removal import is_in_use, kept_until, remove_node, set_aside
@@ -16,12 +17,15 @@ from scheduler.state.node_pools import budgets_change_at, is_running, most_disru
 
 
 class Launches(Controller):
-    """Gives up on the nodes that are not ready in time, and takes back offerings whose time aside is over."""
+    """Gives up on the nodes that are not ready in time, and ends what holds of an offering for a time."""
 
     def step(self) -> None:
         cycle, state, index = self._cycle, self._state, self._state.index
         for name in cycle.due(index.set_asides):
             state.remove("offering.restored", state.all(SetAside)[name])
+        for name in cycle.due(index.measured_sizes):
+            detail = {"cause": "no node has confirmed it of late"}
+            state.remove("size.forgotten", state.all(MeasuredSize)[name], detail=detail)
         if state.settings.readiness != "Reported":
             return
         # Format 1 dropped the deadline when a node arrived, and nodes bought under Assumed have none.
@@ -36,11 +40,13 @@ class Launches(Controller):
                 cycle, node, "the node never became ready" if arrived else "the node never arrived", None
             )
             what = "become ready" if arrived else "arrive"
+            if node.purchase and node.purchase.unreported:
+                what = f"report {' and '.join(node.purchase.unreported)}"
             remove_node(state, node, "node.expired", None, f"it did not {what} within launchTimeout")
 
     def wake_at(self) -> datetime | None:
         index, waits = self._state.index, self._state.settings.readiness == "Reported"
-        return earliest(index.set_asides, index.launches) if waits else earliest(index.set_asides)
+        return earliest(index.set_asides, index.measured_sizes, *([index.launches] if waits else []))
 
 
 class Releaser(Controller):

@@ -8,9 +8,11 @@ from models.specs import Selector
 from scheduler.disruption.consolidation.fleet import Candidate, Fleet, Lot
 from scheduler.packing.cost.packer import pack_cheapest
 from scheduler.packing.limits import PurchaseLimits
+from scheduler.packing.options import meeting_min_values, mix_of
 from scheduler.packing.problem import make_problem
 from scheduler.packing.proposal import churn_fee, lay_out
 from scheduler.packing.units import form_units
+from scheduler.packing.variety import within_limits
 from scheduler.state.table import Mask
 
 
@@ -31,17 +33,20 @@ def plan_move(
                 fleet.state.assign("pod.placed", [(pod, targets[pod.name], None)])
     domains = {pod.name: domain for (_, domain), pods in lots.items() for pod in pods}
     rest = sorted((pod for pods in lots.values() for pod in pods), key=lambda pod: pod.arrival)
-    if (bought := _buy(fleet, rest, domains, limits) if rest else ([], 0.0)) is None:
+    if (bought := _buy(fleet, rest, domains, limits) if rest else ([], 0.0, 0.0)) is None:
         return None
-    saving = round(sum(each.price for each in nodes) - bought[1], 9)
-    return ProposedMove(
-        nodes[0].reason, tuple(each.node.name for each in nodes), tuple(bought[0]), targets, saving
-    )
+    new, price, dearest = bought
+    old_price = sum(each.price for each in nodes)
+    if nodes[0].reason == "Consolidation" and dearest > price and dearest >= old_price:
+        return None
+    saving = round(old_price - price, 9)
+    return ProposedMove(nodes[0].reason, tuple(each.node.name for each in nodes), tuple(new), targets, saving)
 
 
 def _buy(
     fleet: Fleet, pods: list[Pod], domains: dict[str, Selector], limits: PurchaseLimits
-) -> tuple[list[ProposedNode], float] | None:
+) -> tuple[list[ProposedNode], float, float] | None:
+    """The new nodes, their price, and their price if each came as its dearest option."""
     fitting, market = fleet.fitting, fleet.fitting.market
     units, alone = form_units(pods, fitting)
     masks: dict[Selector, Mask] = {(): market.table.everywhere}
@@ -58,15 +63,20 @@ def _buy(
     effort = 0.3 * fleet.state.settings.pack_effort
     bins = pack_cheapest(problem, copy(limits), effort, churn_fee(fleet.state)).bins
     refusals: dict[str, str] = {}
-    layout = lay_out(problem, [each for each in bins if limits.spend(each.offer)], limits, refusals)
+    layout = lay_out(problem, list(within_limits(problem, bins, limits)), limits, refusals)
     if refusals:
         return None
-    # No fallback types: a dearer one could undo the saving, and the old nodes are still there to stay on.
-    return [
-        market.describe(
-            node.offer,
-            tuple(pod.name for unit in placed for pod in unit.pods),
-            (market.offers[node.offer].type.name,),
-        )
-        for node, placed in layout
-    ], float(sum(market.prices[node.offer] for node, _ in layout))
+    new, dearest = [], 0.0
+    for node, placed in layout:
+        names = tuple(pod.name for unit in placed for pod in unit.pods)
+        # No more types than minValues needs: a dearer one lessens the saving, and the old nodes can stay.
+        own = (market.offers[node.offer].type.name,)
+        if not (
+            options := meeting_min_values(
+                fitting, node.offer, mix_of(names, fleet.state), own, fitting.limits
+            )
+        ):
+            return None
+        new.append(market.describe(node.offer, names, options))
+        dearest += max(market.price(node.offer, each) for each in options)
+    return new, float(sum(market.prices[node.offer] for node, _ in layout)), dearest

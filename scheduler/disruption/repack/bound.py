@@ -61,7 +61,7 @@ def _usable(afresh: Changes, specs: list[PodSpec], node_fee: float) -> list[Offe
     selectors = {tuple(rule for rule in spec.node_selector if rule.key in keys) for spec in specs}
     return [
         offer
-        for offer in offers(pools, types, node_fee, {})
+        for offer in offers(pools, types, node_fee, {}, {})
         if any(matches(selector, offer.labels) for selector in selectors)
     ]
 
