@@ -13,6 +13,7 @@ NODE_POOL = "karpenter.sh/nodepool"
 CAPACITY_TYPE = "karpenter.sh/capacity-type"
 PLANNED_NODE = "podstow.io/planned-node"
 BOUGHT = "podstow.io/bought"  # on a Node that may take pods only while Podstow holds it as bought
+DRIFTED = "podstow.io/drifted"  # on a bought Node, if "true": its launcher finds it out of date
 MADE = "podstow.io/made"  # on the real object of a pod that Podstow made; the engine does not read its value
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
@@ -20,10 +21,16 @@ POOL_NAME = "sandbox.opensandbox.io/pool-name"
 POOL_REVISION = "sandbox.opensandbox.io/pool-revision"
 POOL_EVICT = "pool.opensandbox.io/evict"
 
+# Annotations of a NodePool that has been handed over.
+HANDOVER = "podstow.io/handover"  # its settings before that
+ADOPT = "podstow.io/adopt"  # the ledger cluster that takes its running nodes
+
+RESERVED = "podstow.io/reserved"  # a new node's taint, or an annotation that says its cordon is ours
+
 # Annotations of the NodeClaims that we make. Karpenter copies them to the Node when that registers.
 CLAIM = "podstow.io/node-claim"  # the claim's own name
 CLUSTER = "podstow.io/cluster"  # the ledger cluster that it was made for
-HOLD = "podstow.io/hold"  # the do-not-disrupt beside it is ours, until the first pods are bound
+HOLD = "podstow.io/hold"  # the do-not-disrupt beside it is ours, and meant for Karpenter alone
 KEPT = "podstow.io/kept"  # it was given up but was in use, so it is never deleted by us
 
 # What the bridge writes while it moves pods. The engine reads none of them.

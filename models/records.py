@@ -367,6 +367,7 @@ class Launch(Named, frozen=True):
     """A report that the planned node of this name is being launched. It is acted on, and not kept."""
 
     id: str
+    adopt: bool = False  # the node is one that runs already, and is to count as bought
 
 
 class LaunchFailure(Named, frozen=True):

@@ -52,6 +52,8 @@ class Sender:
         self._rewriters: defaultdict[str, list[Rewriter]] = defaultdict(list)
         self._dirty: dict[Key, None] = {}
         self._reports: list[Change] = []
+        self._supplied: dict[Key, Object] = {}
+        self._once_in_step: list[Callable[[], object]] = []
         self._sent: dict[Key, int] = {}  # the hash of what was last offered, taken or not
         self._rejected: dict[Key, tuple[str, str]] = {}  # its uid and the cause, as last logged
         self._unmeasured: dict[str, str] = {}  # the node of each running pod whose size we cannot read
@@ -82,6 +84,20 @@ class Sender:
         """Send the object again though it has not changed, or its deletion."""
         self._sent.pop((kind, name), None)
         self._note(kind, name)
+
+    def supply(self, kind: str, name: str, manifest: Object | None) -> None:
+        """Keep in the ledger an object that the cluster does not have, until None is supplied."""
+        if self._supplied.pop((kind, name), None) != manifest:
+            self._note(kind, name)
+        if manifest:
+            self._supplied[kind, name] = manifest
+
+    def when_in_step(self, callback: Callable[[], object]) -> None:
+        """Call back once, and at once if it is in step now."""
+        if self._in_step.is_set():
+            callback()
+        else:
+            self._once_in_step.append(callback)
 
     def add_rewriter(self, kind: str, rewriter: Rewriter) -> None:
         """It gives the object to send without changing its argument. On None the ledger is left as it is."""
@@ -186,6 +202,8 @@ class Sender:
             await self._ledger.caught_up(self._delivery.revision)
             if upsets == self._upsets:
                 self._in_step.set()
+                while self._once_in_step:
+                    self._once_in_step.pop()()
                 count, self._catching_up = self._catching_up, 0
                 extra = {"cluster": self._service.cluster, "revision": self._ledger.revision}
                 log.info("The ledger is in step with the cluster; changes sent: %d", count, extra=extra)
@@ -201,7 +219,7 @@ class Sender:
         held = await held_records(self._ledger, self._service)
         self._sent.clear()
         self._dirty |= dict.fromkeys((kind, name) for kind in READ for name in self._cluster.names(kind))
-        self._dirty |= dict.fromkeys(held)
+        self._dirty |= dict.fromkeys([*held, *self._supplied])
         return held
 
     def _take_changes(self, held: dict[Key, Record]) -> list[Change]:
@@ -218,7 +236,7 @@ class Sender:
         return changes
 
     def _changes_to(self, kind: str, name: str, held: Record | None = None) -> list[Change]:
-        key, manifest = (kind, name), self._cluster.get(kind, name)
+        key, manifest = (kind, name), self._cluster.get(kind, name) or self._supplied.get((kind, name))
         if manifest is None:
             self._sent.pop(key, None)
             self._rejected.pop(key, None)

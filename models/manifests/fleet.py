@@ -179,6 +179,7 @@ class InstanceType(Manifest):
 
 class LaunchSpec(Own):
     id: Annotated[str, Field(strict=True, min_length=1, max_length=253)]
+    adopt: bool = False
 
 
 class Launch(Manifest):
@@ -186,7 +187,7 @@ class Launch(Manifest):
     spec: LaunchSpec
 
     def record(self) -> records.Launch:
-        return records.Launch(self.metadata.name, self.spec.id)
+        return records.Launch(self.metadata.name, self.spec.id, self.spec.adopt)
 
 
 class LaunchFailureSpec(Own):

@@ -8,13 +8,16 @@ from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, fiel
 
 from models.kinds import OUR_GROUP, is_ours
 from models.labels import (
+    ADOPT,
     CLAIM,
     CLUSTER,
     DO_NOT_DISRUPT,
+    HANDOVER,
     HOLD,
     KEPT,
     MOVE_HOLD,
     OUR_DELETION_COST,
+    RESERVED,
     SAFE_TO_EVICT,
 )
 from models.manifests.fields import FieldError, Flag, Instant, LabelMap, Name, NamespaceName, Text, duration
@@ -33,12 +36,14 @@ _RELATIONS = {
 _CAP = "podstow.io/max-per-node"
 _GROUP_KEYS = (*_RELATIONS, _CAP)
 _CLAIM_KEYS = (CLAIM, CLUSTER, HOLD, KEPT, MOVE_HOLD, OUR_DELETION_COST)
+_POOL_KEYS = (ADOPT, HANDOVER)
 _TRUTHS = {"true": True, "false": False}
 _GROUP_NAME = re.compile(r"[\w.:/-]{1,253}")
 
 
 def _our_annotations(annotations: dict[str, Any]) -> dict[str, Any]:
-    ours = {key: value for key, value in annotations.items() if is_ours(key) and key not in _CLAIM_KEYS}
+    unread = (*_CLAIM_KEYS, *_POOL_KEYS, RESERVED)
+    ours = {key: value for key, value in annotations.items() if is_ours(key) and key not in unread}
     for key in ours:
         if key not in _GROUP_KEYS and (key.lower().startswith(f"{OUR_GROUP}/") or meant(key, _GROUP_KEYS)):
             raise FieldError(key, f"is not an annotation that we know; {hint(key, _GROUP_KEYS)}")

@@ -15,6 +15,7 @@ from podstow.cli.commands import (
     catalog,
     delete,
     explain,
+    handover,
     kube,
     migrate,
     plan,
@@ -40,7 +41,7 @@ def _add(heading: str, *commands: Callable[..., None]) -> None:
         app.command(rich_help_panel=heading)(command)
 
 
-_add("Without a service", plan.plan, simulate.simulate)
+_add("Without a service", plan.plan, simulate.simulate, handover.handover)
 app.add_typer(catalog.app, name="catalog", rich_help_panel="Without a service")
 _add(
     "Run the service", serve.serve, worker.worker, migrate.migrate, verify.verify, replay.replay, prune.prune

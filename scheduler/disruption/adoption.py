@@ -2,16 +2,26 @@
 
 from msgspec.structs import replace
 
-from models.records import InstanceType, Node, Packing
+from models.records import InstanceType, Launch, Node, Packing
 from scheduler.disruption.repack.prices import quote
-from scheduler.framework.cycle import Cycle
+from scheduler.framework.cycle import Cycle, RequestState
 from scheduler.packing.market import daemon_charges
 from scheduler.state.index import pool_name
 from scheduler.state.node_pools import fingerprints, node_pools
 from scheduler.state.table import NodeTable
 
 
-def adopt(cycle: Cycle, nodes: list[Node]) -> dict[str, str]:
+def adopt_launched(cycle: Cycle, request: RequestState, reports: list[Launch]) -> None:
+    nodes, launches = cycle.state.all(Node), {each.name: each.id for each in reports}
+    request.warnings += [f"Launch {name}: no node has that name" for name in launches if name not in nodes]
+    if running := [nodes[name] for name in launches if name in nodes and not nodes[name].purchase]:
+        unpriced = adopt(cycle, running, launches, request.id)
+        request.warnings += [f"Node {name} is not adopted: {lack}" for name, lack in unpriced.items()]
+
+
+def adopt(
+    cycle: Cycle, nodes: list[Node], launches: dict[str, str] | None = None, request: str | None = None
+) -> dict[str, str]:
     """Each at the catalog's price, in the NodePool that its label names, or else the first by weight.
 
     Its age and drift count from now. Gives the nodes that have no price, and why.
@@ -29,7 +39,7 @@ def adopt(cycle: Cycle, nodes: list[Node]) -> dict[str, str]:
         if (key := (pool.name, kind, price)) not in packings:
             name = packings[key] = cycle.fresh_name("Packing", "packing")
             packing = Packing(name, pool.name, kind, (kind,), price, 0, "adopted", price, 0, None, (price,))
-            state.put("packing.adopted", packing)
+            state.put("packing.adopted", packing, request)
         purchase = replace(
             charge,
             packing=packings[key],
@@ -37,8 +47,9 @@ def adopt(cycle: Cycle, nodes: list[Node]) -> dict[str, str]:
             instance_type=kind,
             price=price,
             arrived=True,
+            launch=(launches or {}).get(node.name, ""),
             time=cycle.now,
             **fingerprints(pool),
         )
-        state.put("node.adopted", replace(node, purchase=purchase))
+        state.put("node.adopted", replace(node, purchase=purchase), request)
     return unpriced

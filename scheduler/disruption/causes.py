@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from models.disruption import Reason
-from models.labels import CAPACITY_TYPE, INSTANCE_TYPE, NODE_POOL, OS, REGION, ZONE
+from models.labels import CAPACITY_TYPE, DRIFTED, INSTANCE_TYPE, NODE_POOL, OS, REGION, ZONE
 from models.records import InstanceType, Node, NodePool
 from scheduler.state import ClusterState
 from scheduler.state.index import pool_name
@@ -23,6 +23,8 @@ def forced_reason(state: ClusterState, node: Node, now: datetime) -> Reason | No
         return "Interruption"
     if (expiry := expires_at(state, node)) and expiry <= now:
         return "Expiry"
+    if node.labels.get(DRIFTED) == "true":
+        return "Drift"
     pool = node_pools(state).get(node.purchase.node_pool)
     return "Drift" if pool and _has_drifted(state, node, pool) else None
 

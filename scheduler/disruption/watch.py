@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from models.batches import Search
 from models.disruption import Consolidation, Move, NodeActivity
+from models.labels import DRIFTED
 from models.records import Node, Pod
 from scheduler.controllers import Controller
 from scheduler.controllers.nodes.removal import goes_with_its_node
@@ -48,6 +49,10 @@ def note_search(cycle: Cycle, search: Search) -> None:
         search_now(cycle)
 
 
+def _is_marked_drifted(node: object) -> bool:
+    return type(node) is Node and node.labels.get(DRIFTED) == "true"
+
+
 class Watch(Controller):
     waits_for_the_others = True
 
@@ -64,6 +69,8 @@ class Watch(Controller):
         if any(event.kind in ("Cluster", "Bridge") for event, _ in entries):
             self._begin()
         self._note_pods(entries)
+        if any(_is_marked_drifted(event.record) and not _is_marked_drifted(was) for event, was in entries):
+            search_now(self._cycle)  # the node must go however the pods settle
         if any(map(self._is_news, entries)):
             state.counters = replace(
                 state.counters, search_opened=state.counters.search_opened or now, search_joined=now

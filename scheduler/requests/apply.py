@@ -28,6 +28,7 @@ from scheduler.controllers.nodes.revalidation import Intrusions, same_rules, unb
 from scheduler.controllers.placer import is_ours
 from scheduler.controllers.sandboxes import apply as sandboxes
 from scheduler.controllers.workloads import expand_workloads
+from scheduler.disruption.adoption import adopt_launched
 from scheduler.disruption.reports import fail_eviction, interrupt
 from scheduler.framework.cycle import Cycle, Forbidden, RequestState
 from scheduler.state import ClusterState
@@ -79,7 +80,7 @@ def apply_request(cycle: Cycle, request: RequestState, changes: Changes, config:
     if any(event.kind == DaemonSet.__name__ for event, _ in state.journal[start:]):
         arrivals.recharge_daemons()
     for record in others:
-        if isinstance(record, Launch):
+        if isinstance(record, Launch) and not record.adopt:
             arrivals.launch(record)
     for record in others:
         if isinstance(record, LaunchFailure):
@@ -87,6 +88,7 @@ def apply_request(cycle: Cycle, request: RequestState, changes: Changes, config:
     for record in others:
         if isinstance(record, Node):
             arrivals.apply(record)
+    adopt_launched(cycle, request, [each for each in others if isinstance(each, Launch) and each.adopt])
     stored, is_joined = state.all(Pod), is_bridged(state)
     for pod, arrival in zip(pods, state.take("arrivals", len(pods)), strict=True):
         if pod.name in stored or pod.pool or pod.bound or is_joined:

@@ -93,6 +93,7 @@ class Karpenter:
         self.missing_classes = set()  # names of node classes
         self.stuck_types = set()  # their claims stay at Launched=Unknown
         self.old_images = set()  # names of claims that the provider finds drifted
+        self.expired = set()  # names of claims that count as past their expireAfter
         self.seen = {}  # by uid: every claim that there has been, as first seen
         self.bought, self.disrupted = [], []  # names of claims that it made, and that it chose to delete
         self.rounds, self.last_refusal = 0, None
@@ -174,7 +175,8 @@ class Karpenter:
 
     def _advance(self, claim):
         name, spec, node = name_of(claim), claim["spec"], self._node(claim)
-        has_expired = _age(claim["metadata"]["creationTimestamp"]) >= _seconds(spec.get("expireAfter", ""))
+        age = 1e9 if name in self.expired else _age(claim["metadata"]["creationTimestamp"])
+        has_expired = age >= _seconds(spec.get("expireAfter", ""))
         if has_expired or spec["nodeClassRef"]["name"] in self.missing_classes or (node and is_ending(node)):
             self.kube.delete("NodeClaim", name)
         elif not _is(claim, "Launched"):

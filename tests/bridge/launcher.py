@@ -50,7 +50,9 @@ class Machine:
         return self
 
     def initialize(self, gpus=None):
-        self.kube.patch("Node", self.node, {"spec": {"taints": self.made["spec"].get("taints", [])}})
+        taints = self.kube.get("Node", self.node)["spec"].get("taints", [])
+        lasting = [each for each in taints if each in self.made["spec"]["taints"]]
+        self.kube.patch("Node", self.node, {"spec": {"taints": lasting}})
         if gpus:
             self.kube.patch(
                 "Node", self.node, {"status": {"allocatable": {"nvidia.com/gpu": gpus}}}, "status"

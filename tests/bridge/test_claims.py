@@ -16,6 +16,7 @@ from models.labels import (
     KEPT,
     NODE_POOL,
     PLANNED_NODE,
+    RESERVED,
     ZONE,
 )
 from models.records import Node, Purchase
@@ -138,7 +139,7 @@ def test_a_planned_node_is_claimed_launched_filled_and_released(kube, bridge):
     assert requirement(ZONE, "In", "z1", "z2") in spec.pop("requirements")[-2:]
     assert spec == {
         "nodeClassRef": NODE_CLASS,
-        "taints": [taint("dedicated", value="ml")],
+        "taints": [taint("dedicated", value="ml"), {"key": RESERVED, "effect": "NoSchedule"}],
         "startupTaints": [taint("cni", value="down")],
         "expireAfter": "48h",
         "terminationGracePeriod": "1h",
@@ -169,14 +170,15 @@ def test_a_planned_node_is_claimed_launched_filled_and_released(kube, bridge):
     shop.await_sync("impostor", {PLANNED_NODE: machine.planned})  # as another ledger's node may be
     assert shop.nodes().keys() == {machine.planned, "joined", "impostor"}
     assert kube.node_of("train") is None
+    # The DaemonSet does not tolerate our taint, so a cordon takes its place.
+    shop.eventually(lambda: kube.get("Node", machine.node)["spec"].get("unschedulable"))
+    assert RESERVED not in str(kube.get("Node", machine.node)["spec"])
 
     machine.initialize(gpus="1")
     assert shop.eventually(lambda: kube.node_of("train")) == machine.node
     assert shop.nodes()[machine.node]["price"] == 1
-    for kind, name in (("NodeClaim", machine.claim), ("Node", machine.node)):
-        shop.eventually(
-            lambda: not {HOLD, DO_NOT_DISRUPT} & kube.get(kind, name)["metadata"]["annotations"].keys()  # noqa: B023
-        )
+    shop.eventually(lambda: not kube.get("Node", machine.node)["spec"].get("unschedulable"))
+    shop.eventually(lambda: HOLD not in kube.get("NodeClaim", machine.claim)["metadata"]["annotations"])
     assert kube.names("NodeClaim") == [machine.claim]
 
     agent = pod("agent", "100m", on=machine.node)
@@ -231,11 +233,11 @@ def test_a_claim_that_fails_vanishes_is_refused_or_expires_has_its_pods_packed_a
     kube.delete("NodeClaim", unseen.claim)
     survivor.start()
     shop.bridge.start()
-    assert shop.failure_of(unseen).endswith("is gone")
     assert shop.eventually(lambda: kube.node_of("web")) == survivor.node
     last = shop.next_claim()
     assert kube.names("NodeClaim") == sorted([deleted.claim, survivor.claim, last.claim])
-    assert len(shop.failures()) == 4
+    assert last.claim == unseen.claim, "it cannot be told from one that was never made"
+    assert len(shop.failures()) == 3
     kube.delete("Pod", "api")
     shop.eventually(lambda: not last.is_spared())
 
@@ -245,7 +247,7 @@ def test_a_claim_that_fails_vanishes_is_refused_or_expires_has_its_pods_packed_a
     kube.create(pool("crowded", zones=["z2"], requirements=only_a + crowded))
     shop.ledger.send(pool("absent", zones=["z3"], requirements=only_a))
     kube.create([our_pod(name, nodeSelector={NODE_POOL: name}) for name in ("crowded", "absent")])
-    shop.eventually(lambda: len(shop.failures()) >= 6)
+    shop.eventually(lambda: len(shop.failures()) >= 5)
     causes = {name.partition("-")[0]: cause for name, cause in shop.failures().items()}
     assert causes["absent"] == "NodePool absent is not in the Kubernetes cluster"
     assert "The API server refused" in causes["crowded"]
@@ -286,7 +288,7 @@ def test_a_broken_pool_spoils_few_offerings_and_its_pin_keeps_no_machine_that_ne
 
 
 def test_only_an_unused_machine_that_this_ledger_gave_up_is_ended(kube, bridge):
-    kube.create(pool(disruption={"consolidateAfter": "Never"}))
+    kube.create(pool(disruption={"consolidateAfter": "Never", "budgets": [{"nodes": "0"}]}))
     shop = Shop(kube, bridge)
     shop.bridge.start()
     empty = shop.buy_for("one")

@@ -212,7 +212,7 @@ def test_a_search_is_backlog_only_while_it_is_due_and_holds_up_no_request(databa
 
 def test_every_type_of_event_that_moves_make_is_documented():
     files = (ROOT / "scheduler/disruption").glob("*.py")
-    source = "".join(each.read_text() for each in files if each.stem != "adoption")  # which no ledger sees
+    source = "".join(each.read_text() for each in files)
     types = set(re.findall(r'"((?:move|eviction|consolidation|node|pod)\.[a-z_]+)"', source))
     documented = set(re.findall(r"`([a-z_.]+)`", (ROOT / "docs/api.md").read_text()))
     assert "move.done" in types and types <= documented

@@ -87,11 +87,12 @@ class NodeClaimIndex:
         """Until a Node registers, only its provider id tells."""
         return self._registered.key(machine) or self._launched.one(self._machines.key(machine))
 
-    def has_tenants(self, machine: str) -> bool:
-        return bool(self._tenants.under(machine))
+    def tenants(self, machine: str) -> Set[str]:
+        return self._tenants.under(machine)
 
-    def awaits_pods(self, node: str) -> bool:
-        return bool(self._unbound.under(node))
+    def awaited_pods(self, node: str) -> Set[str]:
+        """Those that room on it is promised to, the successors of a move's pods among them."""
+        return self._unbound.under(node)
 
     def _named_in(self, manifest: Object | None) -> str | None:
         annotations = annotations_of(manifest)
@@ -118,7 +119,7 @@ class NodeClaimIndex:
 
     def _expect(self, pod: str, node: str | None) -> None:
         before = self._unbound.put(pod, node)
-        if before and not self.awaits_pods(before):
+        if before and not self.awaited_pods(before):
             self._tell(self.claim_of(before))
 
     def _claim_changed(self, name: str) -> None:

@@ -16,6 +16,7 @@ from models.labels import (
     INSTANCE_TYPE,
     NODE_POOL,
     PLANNED_NODE,
+    RESERVED,
     ZONE,
     ZONE_ID,
     is_providers,
@@ -91,6 +92,8 @@ def claim_manifest(
         },
         "spec": {
             **template["spec"],
+            # Karpenter would count the node as free room despite a startup taint, but not despite this.
+            "taints": [*template["spec"].get("taints", ()), {"key": RESERVED, "effect": "NoSchedule"}],
             # Karpenter intersects the requirements on one key, so the pool's own still hold.
             "requirements": [
                 *({"key": key, "operator": "In", "values": values} for key, values in chosen.items()),

@@ -6,7 +6,7 @@ rules:
   - apiGroups: [karpenter.sh]
     resources: [nodeclaims]
     verbs: [get, list, watch, create, patch, delete]
-  # To lift the hold that keeps Karpenter from removing a new node before its pods are bound.
+  # To open a new node to other schedulers, and to keep Karpenter from removing a node of Podstow's.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [patch]
