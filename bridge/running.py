@@ -12,7 +12,7 @@ from typing import Protocol
 from bridge.actuators.binding.binder import Binder
 from bridge.actuators.context import Context, Options
 from bridge.actuators.evictions.actuator import Evictions
-from bridge.actuators.evictions.telling import log_moves
+from bridge.actuators.evictions.telling import log_moves, log_reach_of_advice
 from bridge.actuators.node_claims.actuator import NodeClaims
 from bridge.actuators.queue import back_off
 from bridge.actuators.warm_pods.actuator import WarmPods
@@ -125,6 +125,7 @@ async def _await_access(
 def _actors(context: Context) -> list[Part]:
     log_moves(context.ledger)
     if context.options.observe:
+        log_reach_of_advice(context.ledger)
         return []
     actors: list[Part] = [Binder(context), WarmPods(context), Evictions(context)]
     return [*actors, NodeClaims(context)] if context.options.node_claims else actors

@@ -7,11 +7,13 @@ import pytest
 
 from bridge.actuators.evictions.deletion_costs import with_cost
 from bridge.actuators.holds import holding, lifted
+from bridge.actuators.node_claims.manifest import claim_manifest
 from bridge.kube.trimming import decode, sendable
 from models.labels import DELETION_COST, DO_NOT_DISRUPT, HOLD, MOVE_HOLD, MOVING, OUR_DELETION_COST
 from tests.bridge.admin import name_of, our_pod
 from tests.bridge.karpenter import Karpenter
-from tests.bridge.test_claims import QUICK, pool
+from tests.bridge.meddler import meddling
+from tests.bridge.test_claims import PLANNED, QUICK, pool
 from tests.builders import instance_type, manifest, settings, taint, workload
 from tests.disruption.harness import own, pod_budget
 
@@ -24,8 +26,10 @@ class Fleet:
         self.kube, self.bridge, self.karpenter = kube, bridge, karpenter
         self.ledger, self.eventually = bridge.ledger, bridge.eventually
 
-    def configure(self, mode, *manifests):
-        self.ledger.send(settings(**QUICK, consolidation=mode, evictionCost=0.001), *manifests)
+    def configure(self, mode, *manifests, **spec):
+        self.ledger.send(
+            settings(**QUICK | {"consolidation": mode, "evictionCost": 0.001} | spec), *manifests
+        )
 
     def pods(self):
         return self.kube.list("Pod", labelSelector="app=web")
@@ -59,14 +63,16 @@ class Fleet:
 def fleet(kube, bridge):
     with ExitStack() as stack:
 
-        def make(*manifests, kubelets=True, role=None):
+        def make(*manifests, kubelets=True, role=None, offered=LARGE, kubeconfig=None):
             kube.create(pool(disruption={"consolidateAfter": "0s", "budgets": [{"nodes": "0"}]}), *manifests)
             karpenter = Karpenter(kube, [SMALL, LARGE, EXTRA], kubelets=kubelets, batch_seconds=600)
             made = Fleet(
-                kube, bridge("--node-claims", role=role, start=False), stack.enter_context(karpenter)
+                kube,
+                bridge("--node-claims", role=role, kubeconfig=kubeconfig, start=False),
+                stack.enter_context(karpenter),
             )
             made.configure(
-                "Act", LARGE, own("NodePoolPolicy", "general", disruption={"budgets": [{"nodes": 9}]})
+                "Act", offered, own("NodePoolPolicy", "general", disruption={"budgets": [{"nodes": 9}]})
             )
             made.bridge.start()
             return made
@@ -94,6 +100,9 @@ def test_a_deployment_moves_within_its_budget_once_the_bridge_may_evict(kube, co
     shop.eventually(lambda: "may not create pods/eviction" in shop.bridge.log())
     # An interruption starts a search at once, which would otherwise wait for a pause.
     bell = shop.eventually(lambda: kube.node_of("bell"))
+    shop.eventually(
+        lambda: [each.get("bound") for each in shop.ledger.items("objects", kind="Pod")] == [True] * 3
+    )
     shop.ledger.send(SMALL, own("Interruption", bell, drain="Begun"))
     shop.eventually(lambda: "would replace large with small" in shop.describe("node", old))
     assert len(shop.karpenter.seen) == 2
@@ -126,6 +135,57 @@ def test_a_deployment_moves_within_its_budget_once_the_bridge_may_evict(kube, co
     shop.eventually(lambda: shop.marks(new) == (False, None))
     shop.eventually(lambda: "takes the place of" in shop.describe("pod", name_of(shop.pods()[0])))
     assert (len(shop.karpenter.seen), shop.events("move.failed")) == (3, [])
+
+
+def test_a_scale_down_empties_the_emptier_node_and_an_observer_only_advises(kube, controllers, roles, fleet):
+    web = workload("Deployment", "web", "900m", replicas=3, schedulerName="podstow")
+    shop = fleet(web, kubelets=False, offered=SMALL)
+    shop.eventually(lambda: [each["status"]["phase"] for each in shop.pods()] == ["Running"] * 3)
+    homes = [each["spec"]["nodeName"] for each in shop.pods()]
+    emptier, fuller = sorted(set(homes), key=homes.count)
+    # New settings have the costs revised, which would otherwise wait for a search.
+    shop.configure("Act", evictionCost=0.002)
+
+    def costs():
+        found = ((each["spec"], each["metadata"].get("annotations", {})) for each in shop.pods())
+        return {spec["nodeName"]: annotations.get(DELETION_COST) for spec, annotations in found}
+
+    shop.eventually(lambda: costs() == {emptier: "-100", fuller: None})
+    # Left to itself, a ReplicaSet takes a pod from the node that has the most of them.
+    kube.patch("Deployment", "web", {"spec": {"replicas": 2}})
+    shop.eventually(lambda: costs() == {fuller: None})
+    shop.eventually(lambda: kube.names("Node") == [fuller])
+
+    shop.bridge.stop()
+    shop.bridge.flags, shop.bridge.kubeconfig = ["--observe"], roles.kubeconfig("observe")
+    shop.bridge.start()
+    shop.eventually(lambda: shop.bridge.log().count("in step") == 2)
+    shop.configure(
+        "Advise", instance_type("cheap", 2, "8Gi", 0.25), own("Interruption", fuller, drain="Begun")
+    )
+    shop.eventually(lambda: "would replace small with cheap" in shop.bridge.log())
+    assert "save 0.75 an hour" in shop.bridge.log()
+    assert shop.bridge.log().count("--repack") == 1
+    assert (shop.marks(fuller), shop.events("move.started")) == ((False, None), [])
+
+
+def test_an_eviction_names_its_pods_uid_and_spares_another_schedulers_pod(kube, roles, fleet, tmp_path):
+    asked = []
+
+    def meddle(request):
+        if request.path.endswith("/eviction"):
+            asked.append(json.loads(request.body)["deleteOptions"]["preconditions"]["uid"])
+        request.relay()
+
+    with meddling(kube.control_plane, roles.token("everything"), meddle, tmp_path) as kubeconfig:
+        shop = fleet(replica("a"), kubeconfig=kubeconfig)
+        old, guest = shop.running_on(1), replica("guest")
+        guest["spec"] |= {"schedulerName": "other", "nodeName": old}
+        kube.create(guest)
+        uid = kube.get("Pod", "a")["metadata"]["uid"]
+        kube.patch("Node", old, {"spec": {"taints": [taint("ToBeDeletedByClusterAutoscaler")]}})
+        shop.eventually(lambda: asked and shop.events("move.done"))
+    assert (set(asked), kube.node_of("guest"), shop.leaving()) == ({uid}, old, [])
 
 
 def test_an_eviction_waits_out_a_429_and_spares_a_pod_that_gains_a_mark(kube, fleet):
@@ -196,6 +256,21 @@ def test_a_hold_gives_back_the_users_mark(marker, users):
     held = users | holding(users, marker)
     assert (held[DO_NOT_DISRUPT], lifted(held)) == ("true", users)
     assert lifted(held | {DO_NOT_DISRUPT: "1h"}) == {DO_NOT_DISRUPT: "1h"}
+
+
+def test_a_templates_timed_mark_outlasts_the_hold_of_a_new_node():
+    timed = pool()
+    timed["metadata"]["uid"] = "1"
+    timed["spec"]["template"]["metadata"]["annotations"] = {DO_NOT_DISRUPT: "4h"}
+    held = claim_manifest("prod", PLANNED, ["a"], {}, timed)["metadata"]["annotations"]
+    assert (held[DO_NOT_DISRUPT], lifted(held, HOLD)[DO_NOT_DISRUPT]) == ("true", "4h")
+
+
+def test_a_mark_that_is_set_between_two_holds_outlasts_both():
+    marks = holding({}, HOLD) | {DO_NOT_DISRUPT: "1h"}
+    marks = lifted(marks | holding(marks, MOVE_HOLD), HOLD)
+    marks |= holding(marks, MOVE_HOLD)
+    assert (marks[DO_NOT_DISRUPT], lifted(marks)) == ("true", {DO_NOT_DISRUPT: "1h"})
 
 
 @pytest.mark.parametrize("cost", [None, "-200"])

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from models.batches import Changes
 from tests.builders import HOST, changes, manifest, node, pod, requirement
-from tests.disruption.harness import HOUR, KEEP, MINUTE, app, own, pool, wasteful
+from tests.disruption.harness import HOUR, KEEP, MINUTE, TYPES, Cloud, app, own, pool, wasteful
 from tests.sandboxes import harness as sandboxes
 
 
@@ -39,6 +39,25 @@ def owned(name, kind):
 )
 def test_one_pod_that_may_not_move_keeps_its_node(readiness, tenant, obstacle):
     stays(wasteful(readiness, tenants=[app(replicas=1), tenant]), obstacle)
+
+
+@pytest.mark.parametrize("kind", ["ReplicaSet", "DaemonSet", "Node"])
+def test_another_schedulers_pod_keeps_its_node_unless_it_goes_with_it(kind):
+    cloud = wasteful("Reported", schedulerNames=["default-scheduler"])
+    guest = owned("guest", kind)
+    guest["spec"] = pod("guest", "0", on=cloud.nodes[0].name, schedulerName="other")["spec"]
+    cloud.send(guest)
+    if kind == "ReplicaSet":
+        stays(cloud, "another scheduler")
+    else:
+        moves(cloud)
+        assert [each.name.startswith("default/web-") for each in cloud.evicted] == [True] * 2
+
+
+def test_a_node_that_was_not_bought_is_never_emptied(readiness):
+    cloud = Cloud(readiness, TYPES, pool(), node("own", "16"), app())
+    cloud.run(2 * HOUR)
+    assert ([each.node for each in cloud.pods()], cloud.events("move.started")) == (["own"] * 2, [])
 
 
 @pytest.mark.parametrize("tenant", [app("etl", None, kind="Job", keep="false"), app(kind="StatefulSet")])

@@ -12,6 +12,7 @@ from bridge.kube.client import KubeError
 from bridge.kube.kinds import Object
 from bridge.service.ledger_view import LedgerView
 from models.disruption import PURPOSES, Eviction, Move, MovedNode
+from models.records import SETTINGS_NAME, Cluster
 
 log = logging.getLogger("podstow.bridge")
 
@@ -47,6 +48,24 @@ def log_moves(ledger: LedgerView) -> None:
             log.info("%s Its nodes: %s", words, ", ".join(each.name for each in move.old))
 
     ledger.on_change("Move", tell)
+
+
+def log_reach_of_advice(ledger: LedgerView) -> None:
+    """An observer buys nothing, and its silence must not pass for "nothing to save"."""
+    has_told = False
+
+    def tell(_: str) -> None:
+        nonlocal has_told
+        settings = ledger.get(Cluster, SETTINGS_NAME)
+        if settings and settings.consolidation != "Never" and not has_told:
+            has_told = True
+            log.warning(
+                "Moves are advised only for nodes that Podstow bought, and an observer buys none. "
+                "To see what the other nodes could save, run: "
+                "podstow plan --kubeconfig FILE --catalog FILE --repack"
+            )
+
+    ledger.on_change("Cluster", tell)
 
 
 class Teller:
