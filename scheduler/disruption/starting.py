@@ -10,7 +10,7 @@ from scheduler.controllers.nodes.removal import offering_of
 from scheduler.controllers.nodes.revalidation import best_node, objection
 from scheduler.disruption.blockers import Blockers, tenants
 from scheduler.disruption.causes import forced_reason
-from scheduler.disruption.watch import note_search, search_now
+from scheduler.disruption.watch import note_search
 from scheduler.framework.cycle import Cycle
 from scheduler.state import ClusterState
 from scheduler.state.bridging import consolidation
@@ -61,7 +61,6 @@ def _restore_last_resorts(cycle: Cycle, proposed: set[str], blockers: Blockers) 
         is_homeless = not blockers.before_start(node, "Interruption") and movable(state, node, blockers)
         if is_homeless and (aside := reclaimed.pop(offering_of(node), None)):
             state.remove("offering.restored", aside, detail={"cause": f"nothing else replaces node {name}"})
-            search_now(cycle)
 
 
 def _advise(cycle: Cycle, moves: list[Move]) -> None:

@@ -69,6 +69,10 @@ class Watch(Controller):
         if any(event.kind in ("Cluster", "Bridge") for event, _ in entries):
             self._begin()
         self._note_pods(entries)
+        if any(event.type == "offering.restored" for event, _ in entries):
+            purchases = filter(None, (node.purchase for node in state.all(Node).values()))
+            if any(each.interrupted and not each.retiring for each in purchases):
+                search_now(self._cycle)
         if any(_is_marked_drifted(event.record) and not _is_marked_drifted(was) for event, was in entries):
             search_now(self._cycle)  # the node must go however the pods settle
         if any(map(self._is_news, entries)):

@@ -113,7 +113,7 @@ def test_the_only_offering_stays_aside_once_a_launch_of_it_has_failed():
     cloud.send(own("LaunchFailure", move.new[0].name, reason="no capacity"))
     cloud.run(2 * MINUTE)
     assert len(cloud.events("move.started")) == 1
-    cloud.run_to("move.started", 2 * MINUTE)
+    cloud.run_to("move.started", MINUTE + 1)
 
 
 def test_an_interruption_leaves_behind_the_pods_that_may_not_move(readiness):
