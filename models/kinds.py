@@ -6,6 +6,7 @@ from models.spelling import meant
 
 OUR_GROUP = "podstow.io"
 OUR_VERSION = f"{OUR_GROUP}/v1"
+_STORAGE_VERSION = "storage.k8s.io/v1"
 _SANDBOX_VERSION = "sandbox.opensandbox.io/v1alpha1"
 
 
@@ -22,8 +23,13 @@ KINDS = {
     "Node": Kind("v1", "core", False, "no"),
     "Service": Kind("v1", "core", True, "svc"),
     "Namespace": Kind("v1", "core", False, "ns"),
-    "PersistentVolume": Kind("v1", "core", False, "pv"),
-    "PersistentVolumeClaim": Kind("v1", "core", True, "pvc"),
+    "PersistentVolume": Kind("v1", "storage", False, "pv"),
+    "PersistentVolumeClaim": Kind("v1", "storage", True, "pvc"),
+    "StorageClass": Kind(_STORAGE_VERSION, "storage", False, "sc"),
+    "CSINode": Kind(_STORAGE_VERSION, "storage", False),
+    "CSIDriver": Kind(_STORAGE_VERSION, "storage", False),
+    "CSIStorageCapacity": Kind(_STORAGE_VERSION, "storage", True),
+    "VolumeAttachment": Kind(_STORAGE_VERSION, "storage", False),
     "ReplicationController": Kind("v1", "workloads", True, "rc"),
     "DaemonSet": Kind("apps/v1", "workloads", True, "ds"),
     "Deployment": Kind("apps/v1", "workloads", True, "deploy"),
@@ -46,6 +52,11 @@ KINDS = {
     "Bridge": Kind(OUR_VERSION, "bridging", False),
     "Cluster": Kind(OUR_VERSION, "settings", False),
 }
+
+
+def plural(kind: str) -> str:
+    word = kind.lower()
+    return f"{word[:-1]}ies" if word[-1] == "y" else word + ("es" if word[-1] in "sx" else "s")
 
 
 def is_ours(key: object) -> bool:

@@ -19,9 +19,12 @@ from models.disruption import (
     PodDisruptionBudget,
 )
 from models.machines import EC2NodeClass, MeasuredSize
-from models.specs import Frozen, HostPort, Labels, NodeTerm, PodSpec, Resources, Selector, Taint
+from models.specs import Frozen, HostPort, Labels, PodSpec, Resources, Selector, Taint
 from models.specs import Named as Named
 from models.specs import Pace as Pace
+from models.storage import CSIDriver, CSINode, CSIStorageCapacity, StorageClass, VolumeAttachment
+from models.storage import PersistentVolume as PersistentVolume
+from models.storage import PersistentVolumeClaim as PersistentVolumeClaim
 
 
 class Purchase(Frozen, frozen=True):
@@ -202,16 +205,6 @@ class PriorityClass(Named, frozen=True):
     value: int
     global_default: bool = False
     never_preempts: bool = False
-
-
-class PersistentVolume(Named, frozen=True):
-    node_terms: tuple[NodeTerm, ...] | None = None
-    labels: Labels = {}  # only its zone and region labels
-
-
-class PersistentVolumeClaim(Named, frozen=True):
-    volume: str = ""  # empty while unbound
-    one_pod: bool = False  # ReadWriteOncePod
 
 
 class NodePool(Named, frozen=True):
@@ -426,6 +419,11 @@ Record = (
     | PriorityClass
     | PersistentVolume
     | PersistentVolumeClaim
+    | StorageClass
+    | CSINode
+    | CSIDriver
+    | CSIStorageCapacity
+    | VolumeAttachment
     | NodePool
     | InstanceType
     | Cluster

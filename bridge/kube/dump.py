@@ -54,7 +54,7 @@ def read_cluster(kubeconfig: Path, context: str | None, profiles: Collection[str
     return replace(changes, warnings=reader.unread.lines() + changes.warnings)
 
 
-async def _read_kinds(kube: KubeApi, reader: Reader, source: str) -> None:
+async def _read_kinds(kube: KubeApi, reader: _LenientReader, source: str) -> None:
     forbidden = []
     for resource in READ.values():
         try:
@@ -67,7 +67,11 @@ async def _read_kinds(kube: KubeApi, reader: Reader, source: str) -> None:
                 raise InputError([Problem(source, message=message)]) from None
             if error.status != HTTPStatus.FORBIDDEN:
                 raise
-            forbidden.append(f"{resource.plural}.{resource.group}".removesuffix("."))
+            name = f"{resource.plural}.{resource.group}".removesuffix(".")
+            if resource.cost_of_doing_without:
+                reader.unread.add("this user may not list them, so the plan may break their rules", name)
+            else:
+                forbidden.append(name)
     if forbidden:
         message = (
             f"this user may not list {', '.join(sorted(forbidden))} in all namespaces. "

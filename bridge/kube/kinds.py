@@ -3,10 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
-from models.kinds import KINDS, OUR_VERSION
+from models.kinds import KINDS, OUR_VERSION, plural
 
 Object = dict[str, Any]
 Key = tuple[str, str]  # kind and name
+
+_OPTIONAL = {
+    "storage.k8s.io": "unbound volume claims may wait for ever, and attach limits may be passed",
+    "policy": "moves are planned without PodDisruptionBudgets, which only the API server then enforces",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,12 +26,17 @@ class Resource:
 
     @property
     def plural(self) -> str:
-        return self.kind.lower() + ("es" if self.kind[-1] in "sx" else "s")
+        return plural(self.kind)
 
     @property
     def is_custom(self) -> bool:
         """Whether a cluster may lack it."""
         return "." in self.group and not self.group.endswith(".k8s.io")
+
+    @property
+    def cost_of_doing_without(self) -> str | None:
+        """For a kind that the roles of version 1 do not grant. The bridge needs all others."""
+        return _OPTIONAL.get(self.group)
 
     @property
     def root(self) -> str:

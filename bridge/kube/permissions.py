@@ -29,7 +29,8 @@ async def check_access(
         writes = [] if options.observe else [await _may(kube, "create", RESOURCES["Pod"], "binding")]
         if options.node_claims:
             writes += [await _may(kube, verb, RESOURCES["NodeClaim"]) for verb in ("create", "delete")]
-        tried = [each for each in resources if (with_reads or any(writes)) and await is_served(kube, each)]
+        needed = (each for each in resources if not each.cost_of_doing_without)
+        tried = [each for each in needed if (with_reads or any(writes)) and await is_served(kube, each)]
         reads = [_may_read(kube, each, verb) for each in tried for verb in ("list", "watch")]
         lacking = [each for each in (*await asyncio.gather(*reads), *writes) if each]
     except KubeError as error:

@@ -12,6 +12,7 @@ import msgspec
 from bridge.kube.kinds import RESOURCES, Object
 from models.kinds import is_ours
 from models.labels import DELETION_COST, DO_NOT_DISRUPT, OUR_DELETION_COST, POOL_NAME, SAFE_TO_EVICT
+from models.storage import BETA_CLASS, BIND_COMPLETED, IN_TREE, SELECTED_NODE
 
 _MIRROR = "kubernetes.io/config.mirror"
 _COSTS = (DELETION_COST, OUR_DELETION_COST)
@@ -55,6 +56,7 @@ _WORKLOAD_SPEC = _fields(
     template=_fields(metadata=_fields("labels annotations"), spec=_POD_SPEC),
     volumeClaimTemplates=_each(_fields(metadata=_fields("name"))),
 )
+_STORAGE_TERMS = "storageClassName accessModes volumeMode volumeAttributesClassName"
 _WORKLOADS = ("ReplicationController", "DaemonSet", "Deployment", "ReplicaSet", "StatefulSet", "Job")
 _PARTS: dict[str, dict[str, Any]] = {
     **{kind: {"spec": _WORKLOAD_SPEC} for kind in _WORKLOADS},
@@ -80,8 +82,26 @@ _PARTS: dict[str, dict[str, Any]] = {
     },
     "Namespace": {},
     "Service": {"spec": _fields("selector")},
-    "PersistentVolume": {"spec": _fields("nodeAffinity")},
-    "PersistentVolumeClaim": {"spec": _fields("volumeName accessModes")},
+    "PersistentVolume": {
+        "spec": _fields(
+            f"{_STORAGE_TERMS} nodeAffinity capacity",
+            claimRef=_fields("namespace name uid"),
+            csi=_fields("driver volumeHandle"),
+            **{field: _fields() for field, _, _ in IN_TREE},
+        ),
+        "status": _fields("phase"),
+    },
+    "PersistentVolumeClaim": {
+        "spec": _fields(f"{_STORAGE_TERMS} volumeName resources selector"),
+        "status": _fields("phase"),
+    },
+    "StorageClass": dict.fromkeys(("provisioner", "volumeBindingMode", "allowedTopologies"), Any),
+    "CSINode": {"spec": _fields(drivers=_each(_fields("name allocatable")))},
+    "CSIDriver": {"spec": _fields("storageCapacity")},
+    "CSIStorageCapacity": dict.fromkeys(
+        ("storageClassName", "nodeTopology", "capacity", "maximumVolumeSize"), Any
+    ),
+    "VolumeAttachment": {"spec": _fields("attacher nodeName", source=_fields("persistentVolumeName"))},
     "PriorityClass": dict.fromkeys(("value", "globalDefault", "preemptionPolicy"), Any),
 }
 # Real objects are made from a custom kind's template, and its schema may allow anything.
@@ -121,7 +141,7 @@ def _drop_annotations(metadata: Object) -> None:
         metadata["annotations"] = {
             key: value
             for key, value in annotations.items()
-            if key in (_MIRROR, SAFE_TO_EVICT, DELETION_COST)
+            if key in (_MIRROR, SELECTED_NODE, BIND_COMPLETED, BETA_CLASS, SAFE_TO_EVICT, DELETION_COST)
             or key.partition("/")[0].endswith(_DOMAINS)
             or is_ours(key)
         }
@@ -148,7 +168,7 @@ def sendable(kind: str, manifest: Object) -> Object:
             sent["status"] = _pod_status(status, in_pool=POOL_NAME in (metadata.get("labels") or ()))
             if DO_NOT_DISRUPT not in (annotations or ()):  # only a timed mark counts from the start
                 sent["status"].pop("startTime", None)
-        elif kind in ("Node", "Job", "EC2NodeClass"):
+        elif kind in ("Node", "Job", "EC2NodeClass", "PersistentVolume", "PersistentVolumeClaim"):
             sent["status"] = status | {"conditions": None} if kind == "Node" else status
     return sent
 

@@ -134,7 +134,7 @@ class Watcher:
             self._view.replace(kind, None)
             self._first_try.set()
             await asyncio.sleep(_DISCOVERY_SECONDS)
-        listed, self._version = await list_objects(self._kube, self._resource)
+        listed, self._version = await self._list()
         self._view.replace(kind, listed)
         while True:
             began, seconds = time.monotonic(), random.randint(*_WATCH_SECONDS)
@@ -150,6 +150,24 @@ class Watcher:
             # In a burst, the API server ends a watch that lags, and the next goes on from where it got to.
             if time.monotonic() - began < 1 and self._version == query["resourceVersion"]:
                 raise KubeError(UNREACHABLE, "Closed", "the watch ended as soon as it began")
+
+    async def _list(self) -> tuple[dict[str, Object], str]:
+        """An optional kind counts as absent until it is first granted. A later refusal is an outage."""
+        resource, is_news = self._resource, True
+        while True:
+            try:
+                return await list_objects(self._kube, resource)
+            except KubeError as error:
+                cost = resource.cost_of_doing_without
+                if error.status != HTTPStatus.FORBIDDEN or not cost or self._view.serves(resource.kind):
+                    raise
+            if is_news:
+                advice = "The roles in deploy/ grant that"
+                log.warning("This user may not list %s, so %s. %s.", resource.plural, cost, advice)
+            is_news = False
+            self._view.replace(resource.kind, None)
+            self._first_try.set()
+            await asyncio.sleep(_DISCOVERY_SECONDS)
 
     async def _read(self, chunks: AsyncIterator[bytes]) -> None:
         kind, rest = self._resource.kind, b""

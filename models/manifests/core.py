@@ -6,11 +6,10 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, ValidationInfo, model_validator
 
 from models import records
-from models.labels import BETA_REGION, BETA_ZONE, REGION, ZONE
-from models.manifests.fields import Flag, Image, Int32, LabelMap, NodeAmounts, Text
+from models.manifests.fields import Flag, Image, Int32, LabelMap, NodeAmounts
 from models.manifests.metadata import Manifest, do_not_disrupt
-from models.manifests.rules import NodeSelector, WrittenTaint, equalities, taints
-from models.manifests.shapes import Rule, Shape, names
+from models.manifests.rules import WrittenTaint, equalities, taints
+from models.manifests.shapes import Shape, names
 from models.specs import MAX_AMOUNT
 
 
@@ -96,53 +95,4 @@ class PriorityClass(Manifest):
     def record(self) -> records.PriorityClass:
         return records.PriorityClass(
             self.metadata.name, self.value, self.global_default, self.preemption_policy == "Never"
-        )
-
-
-class VolumeAffinity(Rule):
-    required: NodeSelector | None = None
-
-    @model_validator(mode="after")
-    def _reads_labels_alone(self, info: ValidationInfo) -> Self:
-        if info.context and self.required and any(term.fields for term in self.required.terms()):
-            info.context.warnings.append(
-                "matchFields is not honoured in a volume's node affinity, as in kube-scheduler; "
-                "match the label kubernetes.io/hostname"
-            )
-        return self
-
-
-class VolumeSpec(Shape):
-    unread = names("capacity accessModes claimRef storageClassName volumeMode hostPath")
-    node_affinity: VolumeAffinity | None = None
-
-
-class PersistentVolume(Manifest):
-    spec: VolumeSpec | None = None
-
-    def record(self) -> records.PersistentVolume:
-        required = self.spec.node_affinity.required if self.spec and self.spec.node_affinity else None
-        labels = self.metadata.labels
-        return records.PersistentVolume(
-            name=self.metadata.name,
-            node_terms=required.terms() if required else None,
-            labels={key: labels[key] for key in (ZONE, REGION, BETA_ZONE, BETA_REGION) if key in labels},
-        )
-
-
-class ClaimSpec(Shape):
-    unread = names("resources selector storageClassName volumeMode dataSource dataSourceRef")
-    volume_name: Text = ""
-    access_modes: tuple[Text, ...] = ()
-
-
-class PersistentVolumeClaim(Manifest):
-    spec: ClaimSpec | None = None
-
-    def record(self) -> records.PersistentVolumeClaim:
-        spec = self.spec
-        return records.PersistentVolumeClaim(
-            self.metadata.full_name,
-            volume=spec.volume_name if spec else "",
-            one_pod=spec is not None and "ReadWriteOncePod" in spec.access_modes,
         )

@@ -4,7 +4,7 @@ from functools import cache, lru_cache
 from importlib import import_module
 
 from models.batches import Reference
-from models.kinds import KINDS, OUR_GROUP, OUR_VERSION
+from models.kinds import KINDS, OUR_GROUP, OUR_VERSION, plural
 from models.manifests.fields import NamespaceName, Text, is_object_name
 from models.manifests.metadata import Manifest
 from models.manifests.shapes import Invalid, Notes, Own, names, validate
@@ -20,7 +20,7 @@ _GROUPS = {group_of(kind.api_version) for kind in KINDS.values()}
 _BY_ALIAS = {
     alias: name
     for name, kind in KINDS.items()
-    for word in (name.lower(), name.lower() + ("es" if name[-1] in "sx" else "s"), kind.short_name)
+    for word in (name.lower(), plural(name), kind.short_name)
     if word
     for alias in (word, f"{word}.{group_of(kind.api_version)}".removesuffix("."))
 } | {"sandbox": "BatchSandbox", "sandboxes": "BatchSandbox"}

@@ -14,6 +14,7 @@ from scheduler.placement.filters.resources import NodeResourcesFit
 from scheduler.placement.filters.spread import PodTopologySpread
 from scheduler.placement.filters.taints import TaintToleration
 from scheduler.placement.filters.unschedulable import NodeUnschedulable
+from scheduler.placement.filters.volume_limits import NodeVolumeLimits
 from scheduler.placement.filters.volumes import VolumeBinding, VolumeRestrictions, VolumeZone
 from scheduler.placement.scores import (
     binpack,
@@ -39,6 +40,7 @@ FILTERS: tuple[Filter, ...] = (
     NodePorts(),
     NodeResourcesFit(),
     VolumeRestrictions(),
+    NodeVolumeLimits(),
     VolumeBinding(),
     VolumeZone(),
     PodTopologySpread(),

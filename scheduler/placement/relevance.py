@@ -13,6 +13,7 @@ from scheduler.placement.filters.ports import NodePorts
 from scheduler.placement.filters.spread import PodTopologySpread
 from scheduler.placement.filters.taints import TaintToleration
 from scheduler.placement.filters.unschedulable import NodeUnschedulable
+from scheduler.placement.filters.volume_limits import NodeVolumeLimits
 from scheduler.placement.filters.volumes import VolumeBinding, VolumeRestrictions, VolumeZone
 from scheduler.placement.scores import node_affinity, pod_affinity, spread
 
@@ -32,6 +33,7 @@ _MAY_HAVE_A_SAY: dict[type, Callable[[PlacementContext], object]] = {
     ),
     NodePorts: lambda context: _stated(context, "ports"),
     VolumeRestrictions: lambda context: _stated(context, "claims"),
+    NodeVolumeLimits: lambda context: _stated(context, "claims"),
     VolumeBinding: lambda context: _stated(context, "claims"),
     VolumeZone: lambda context: _stated(context, "claims"),
     PodTopologySpread: lambda context: _stated(context, "spreads"),

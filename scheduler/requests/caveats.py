@@ -6,7 +6,7 @@ from models.warnings import Warnings
 from scheduler.framework.cycle import RequestState
 from scheduler.framework.priority import priority, priority_class
 from scheduler.framework.profile import Profile
-from scheduler.placement.filters.volumes import volumes
+from scheduler.placement.filters.volumes import is_unchecked
 from scheduler.state import ClusterState
 from scheduler.state.bridging import is_bridged
 
@@ -23,7 +23,7 @@ def caveats(state: ClusterState, request: RequestState, profile: Profile) -> tup
             if not spec.terminating and not pod.stray:
                 warnings.leave(f"pods for {spec.scheduler_name}, which is not among schedulerNames", name)
             continue
-        if spec.claims and not is_bridged(state) and not all(volumes(spec, state)):
+        if spec.claims and not is_bridged(state) and is_unchecked(spec, state):
             cause = "a claim is unbound, or it or its volume is not in the input"
             warnings.add(f"{cause}, so where that volume can be reached is not checked", f"Pod {name}")
         if spec.priority_class and spec.priority is None and not priority_class(spec, state):

@@ -36,7 +36,7 @@ _SETTING = {
     "EC2NodeClass",
     *("Cluster", "InstanceType", "NodePool", "NodePoolPolicy", "DaemonSet", "PodDisruptionBudget"),
     *("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "Service", "Namespace"),
-    *("PriorityClass", "PersistentVolume", "PersistentVolumeClaim"),
+    *("PriorityClass", "PersistentVolume", "PersistentVolumeClaim", "StorageClass"),
 }
 
 

@@ -64,10 +64,8 @@ class PodClass:
 
 
 def held_spec(spec: PodSpec) -> PodSpec:
-    """Held room takes resources and repels, as a terminating pod does. No spread counts it beside its pod."""
-    return replace(
-        spec, terminating=True, controller="", claims=(), spreads=(), affinity=(), preferred_pod_terms=()
-    )
+    """Held room takes resources and volume slots, and repels. No spread counts it beside its pod."""
+    return replace(spec, terminating=True, controller="", spreads=(), affinity=(), preferred_pod_terms=())
 
 
 def with_own_labels(

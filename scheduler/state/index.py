@@ -25,6 +25,7 @@ from models.records import (
     Waiting,
 )
 from models.specs import PodSpec, digest
+from models.storage import CSIStorageCapacity, PersistentVolume, VolumeAttachment
 from scheduler.state.classes import PodClass, Term, held_spec
 from scheduler.state.load import Load
 from scheduler.state.move_index import MoveIndex, file_timer
@@ -123,6 +124,11 @@ class ClusterIndex:
         self.made: MultiMap[str, str] = MultiMap()  # pods by maker
         self.packed: MultiMap[str, str] = MultiMap()  # nodes by packing
         self.volume_claims: MultiMap[str, str] = MultiMap()  # by volume
+        self.unbound_claims: MultiMap[str, str] = MultiMap()  # by StorageClass
+        self.free_volumes: MultiMap[str, str] = MultiMap()  # by StorageClass
+        self.kept_volumes: MultiMap[str, str] = MultiMap()  # by the claim that they name
+        self.capacities: MultiMap[str, str] = MultiMap()  # by StorageClass
+        self.attachments: MultiMap[str, str] = MultiMap()  # by node
         self.launches: Timers = SortedList()  # planned nodes, by when they must be ready
         self.starting_with_no_deadline: set[str] = set()
         self.releases: Timers = SortedList()
@@ -179,6 +185,17 @@ class ClusterIndex:
                 self.services.file(record.selector, record.name, present)
             elif type(record) is PersistentVolumeClaim:
                 self.volume_claims.file(record.volume, record.name, present)
+                if not record.volume:
+                    self.unbound_claims.file(record.storage_class, record.name, present)
+            elif type(record) is PersistentVolume:
+                if record.claim:
+                    self.kept_volumes.file(record.claim, record.name, present)
+                else:
+                    self.free_volumes.file(record.storage_class, record.name, present)
+            elif type(record) is CSIStorageCapacity:
+                self.capacities.file(record.storage_class, record.name, present)
+            elif type(record) is VolumeAttachment:
+                self.attachments.file(record.node, record.name, present)
             elif isinstance(record, MARKET_KINDS):
                 self.market_cache.clear()
                 if type(record) is SetAside:

@@ -1,44 +1,11 @@
 """Label selectors and tolerations, for one set of labels at a time."""
 
-import re
-from collections.abc import Iterable, Mapping
-from operator import ge, gt, le, lt
+from collections.abc import Iterable
 
-from models.specs import Requirement, Selector, Taint, Toleration
-
-_COMPARISONS = {"Gt": gt, "Lt": lt, "Gte": ge, "Lte": le}
-_INTEGER = re.compile(r"[+-]?0*[0-9]{1,19}")
-
-
-def _int64(text: str | None) -> int | None:
-    if text is None or not _INTEGER.fullmatch(text):
-        return None
-    return number if -(2**63) <= (number := int(text)) < 2**63 else None
-
-
-def admits(requirement: Requirement, value: str | None) -> bool:
-    """Whether a label with this value, or a missing one, meets the requirement."""
-    match requirement.operator:
-        case "In":
-            return value in requirement.values
-        case "NotIn":
-            return value not in requirement.values
-        case "Exists":
-            return value is not None
-        case "DoesNotExist":
-            return value is None
-    left, right = _int64(value), _int64(requirement.values[0] if requirement.values else None)
-    return left is not None and right is not None and _COMPARISONS[requirement.operator](left, right)
-
-
-def matches(selector: Selector | None, labels: Mapping[str, str]) -> bool:
-    return selector is not None and all(admits(each, labels.get(each.key)) for each in selector)
-
-
-def well_formed(requirement: Requirement) -> bool:
-    if requirement.operator in _COMPARISONS:
-        return len(requirement.values) == 1 and _int64(requirement.values[0]) is not None
-    return bool(requirement.values) == (requirement.operator in ("In", "NotIn"))
+from models.selectors import admits as admits
+from models.selectors import matches as matches
+from models.selectors import well_formed as well_formed
+from models.specs import Requirement, Taint, Toleration
 
 
 def describe(requirement: Requirement) -> str:

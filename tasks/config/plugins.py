@@ -21,6 +21,7 @@ from scheduler.placement.filters import resources as resources_filter
 from scheduler.placement.filters import spread as spread_filter
 from scheduler.placement.filters import taints as taints_filter
 from scheduler.placement.filters.spread_defaults import DefaultSpread
+from scheduler.placement.filters.volume_limits import NodeVolumeLimits
 from scheduler.placement.scores import binpack, images, node_affinity, pod_affinity, resources, spread, taints
 from scheduler.placement.scores.classic import nodes as classic_nodes
 from scheduler.placement.scores.classic.resources import BalancedResourceAllocation, LeastRequested
@@ -127,7 +128,7 @@ CLASSIC_SCORERS: dict[str, _Maker] = {
 # Their work is either always done, or never done and named in a request's warnings.
 _IDLE = names(
     "PrioritySort SchedulingGates NodeName PlacementGroups DefaultBinder DefaultPreemption DynamicResources "
-    "NodeVolumeLimits EBSLimits GCEPDLimits AzureDiskLimits CinderLimits"
+    "EBSLimits GCEPDLimits AzureDiskLimits CinderLimits"
 )
 _BUILT_IN: dict[str, _Maker] = {
     "NodeUnschedulable": _plain(unschedulable.NodeUnschedulable()),
@@ -137,6 +138,7 @@ _BUILT_IN: dict[str, _Maker] = {
     "NodeResourcesFit": (shapes.FitArgs, _fit),
     "VolumeBinding": (shapes.UnusedArgs, lambda _: Plugin((volumes.VolumeBinding(),), anywhere=True)),
     "VolumeRestrictions": _plain(volumes.VolumeRestrictions()),
+    "NodeVolumeLimits": _plain(NodeVolumeLimits()),
     "VolumeZone": _plain(volumes.VolumeZone()),
     "PodTopologySpread": (shapes.SpreadArgs, _spread),
     "InterPodAffinity": (shapes.PodAffinityArgs, _pod_affinity),

@@ -20,6 +20,7 @@ READY = {"type": "Ready", "status": "True"}
 _ANY = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 # The kinds that a bridge or a test's kubectl may have made. Others go only if `create` made them.
 _SWEPT = (
+    "StorageClass CSINode "
     "Pool BatchSandbox NodeClaim NodePool Pod Node DaemonSet Deployment ReplicaSet StatefulSet Job Service "
     "ReplicationController PersistentVolumeClaim PersistentVolume PriorityClass Event Namespace"
 )

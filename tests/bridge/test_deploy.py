@@ -110,9 +110,9 @@ def test_observing_lists_and_watches_what_the_engine_reads_and_nothing_else(role
     assert granted(roles, "observe") == wanted
 
 
-def test_scheduling_writes_only_bindings_conditions_and_events(roles):
+def test_scheduling_writes_only_bindings_volumes_conditions_and_events(roles):
     written = {resource for verb, resource in granted(roles, "schedule") if verb not in READING}
-    assert written == {"pods/binding", "pods/status", "events"}
+    assert written == {"pods/binding", "pods/status", "events", "persistentvolumes", "persistentvolumeclaims"}
 
 
 def test_the_api_server_refuses_an_observers_writes(control_plane, kube, roles):

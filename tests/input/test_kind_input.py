@@ -120,7 +120,7 @@ def test_the_small_kinds():
     volume = manifest(
         "PersistentVolume", {"labels": {"x": "y"}}, nodeAffinity={"required": {"nodeSelectorTerms": []}}
     )
-    assert record(volume) == records.PersistentVolume("a", node_terms=())
+    assert record(volume) == records.PersistentVolume("a", node_terms=(), labels={"x": "y"})
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import msgspec
 
 from bridge.actuators.binding.notices import Notices
 from bridge.actuators.binding.states import (
+    awaiting_volumes,
     awaits_us,
     bind_failed,
     bind_in_doubt,
@@ -19,6 +20,7 @@ from bridge.actuators.binding.states import (
     record_of,
     takes_pods,
 )
+from bridge.actuators.binding.volumes import Progress, Unbindable, VolumeBinder, claim_names
 from bridge.actuators.context import Context
 from bridge.actuators.queue import WorkQueue
 from bridge.kube.client import KubeError
@@ -46,6 +48,7 @@ class Unbound:
     settled: bool = False  # the API server has said that it is bound or gone
     reported: Attempt | None = None  # the attempt that we told the ledger had failed
     doubt_until: float = 0.0
+    volumes: tuple[Attempt, Progress] | None = None
 
 
 def _attempt(record: Pod) -> Attempt:
@@ -59,6 +62,7 @@ class Binder:
         self._held: defaultdict[str, set[str]] = defaultdict(set)  # pods, by the node that they wait for
         self._queue = WorkQueue(self._handle, _CONCURRENCY)
         self._notices = Notices(context, self._queue)
+        self._volumes = VolumeBinder(context, self._decision_changed)
         context.cluster.on_change("Pod", self._pod_changed)
         context.ledger.on_change("Pod", self._decision_changed)
         context.cluster.on_change("Node", self._node_changed)
@@ -132,8 +136,29 @@ class Binder:
         elif not takes_pods(self._context, record.node):
             self._held[record.node].add(name)
             self._notices.waits(name)
-        else:
+        elif await self._has_volumes(name, unbound, record, record.node):
             await self._bind(name, unbound, record, record.node)
+
+    async def _has_volumes(self, name: str, unbound: Unbound, record: Pod, node: str) -> bool:
+        """Nothing is awaited on the way to a yes, so the bind follows from the very view that allowed it."""
+        pod = self._context.cluster.get("Pod", name)
+        if pod is None or not claim_names(pod):
+            return True
+        if unbound.volumes is None or unbound.volumes[0] != _attempt(record):
+            unbound.volumes = _attempt(record), Progress()
+        progress = unbound.volumes[1]
+        try:
+            awaited = await self._volumes.prepare(name, pod, node, progress)
+        except Unbindable as cause:
+            if time.monotonic() < unbound.doubt_until:  # an earlier bind may yet land
+                self._queue.add_after(name, _DOUBT_POLL_SECONDS)
+            else:
+                self._report(name, unbound, record, node, str(cause))
+            return False
+        if awaited and self._unbound.get(name) is unbound:
+            self._notices.failed(name, awaiting_volumes(node, awaited))
+            self._queue.add_after(name, progress.deadline - time.monotonic())
+        return not awaited
 
     async def _bind(self, name: str, unbound: Unbound, record: Pod, node: str) -> None:
         binding = {
@@ -180,6 +205,9 @@ class Binder:
             if time.monotonic() < unbound.doubt_until:
                 self._queue.add_after(name, _DOUBT_POLL_SECONDS)
                 return
+        self._report(name, unbound, record, node, reason)
+
+    def _report(self, name: str, unbound: Unbound, record: Pod, node: str, reason: str) -> None:
         log.warning("%s could not be bound to %s: %s", name, node, reason)
         if not self._stands(name, unbound, _attempt(record)):
             return

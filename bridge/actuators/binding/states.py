@@ -13,6 +13,7 @@ UNSCHEDULABLE = "Unschedulable"
 _ERROR = "SchedulerError"
 # The packer mostly answers sooner, and then its answer is the only news.
 _PACKER_PATIENCE_SECONDS = 5.0
+_VOLUME_PATIENCE_SECONDS = 30.0  # a cloud disk is mostly made sooner
 
 pod_path = RESOURCES["Pod"].path
 
@@ -70,6 +71,11 @@ def bind_failed(node: str, cause: str) -> Notice:
 
 def bind_in_doubt(node: str) -> Notice:
     return Notice(_ERROR, f"Binding to {node} was not confirmed. Its room is kept, and it is tried again.")
+
+
+def awaiting_volumes(node: str, claims: list[str]) -> Notice:
+    message = f"Waiting for a volume on {node} for {', '.join(claims)}"
+    return Notice("WaitingForVolumes", message, _VOLUME_PATIENCE_SECONDS)
 
 
 def standing(context: Context, name: str, uid: str) -> Notice | None:

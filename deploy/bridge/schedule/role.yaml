@@ -10,7 +10,7 @@ rules:
     resources: [pods]
     verbs: [get]
   - apiGroups: [""]
-    resources: [pods/status]
+    resources: [persistentvolumeclaims, persistentvolumes, pods/status]
     verbs: [patch]
   - apiGroups: [events.k8s.io]
     resources: [events]

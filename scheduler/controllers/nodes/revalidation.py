@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from models.labels import HOSTNAME
 from models.records import Node, Pod
 from models.specs import PodSpec
+from models.storage import CSINode, PersistentVolumeClaim
 from scheduler.controllers.nodes.removal import displace
 from scheduler.framework.context import PlacementContext
 from scheduler.framework.cycle import Cycle, RequestState
@@ -112,6 +113,7 @@ class Intrusions:
         self._state = state
         self._changed: dict[str, Node] = {}  # each as it was
         self._newcomers: dict[str, set[PodClass]] = {}  # by node: pods that we did not check there
+        self._storage_changed: set[str] = set()  # nodes with new attach limits, or a pod whose claim is gone
         for event, before in entries:
             after = event.record
             if type(after) is Pod:
@@ -119,6 +121,15 @@ class Intrusions:
                     self._newcomers.setdefault(after.node, set()).add(state.index.classes[after.spec])
             elif type(after) is Node and type(before) is Node and filtered(before) != filtered(after):
                 self._changed.setdefault(after.name, before)
+            elif type(after) is CSINode:
+                self._storage_changed.add(after.name)
+            elif event.kind == "PersistentVolumeClaim" and (
+                type(after) is not PersistentVolumeClaim or after.fault
+            ):
+                namespace, _, name = event.name.partition("/")
+                self._storage_changed.update(
+                    *(each.nodes for each in state.index.by_claim.of((namespace, name)))
+                )
         self._all_newcomers = set[PodClass]().union(*self._newcomers.values())
 
     def _is_news(self, before: object, after: Pod, event: str) -> bool:
@@ -128,11 +139,12 @@ class Intrusions:
 
     def displace_misfits(self, profile: Profile, request: RequestState) -> None:
         state = self._state
-        if not self._changed and not self._newcomers:
+        if not (self._changed or self._newcomers or self._storage_changed):
             return
         doubted = {
             *self._changed,
             *self._newcomers,
+            *self._storage_changed,
             *(node for each in self._rivals() for node in each.nodes),
         }
         if pods := unbound_pods(state, doubted & state.all(Node).keys()):

@@ -1,4 +1,4 @@
-"""Where the pod's bound volumes can be reached from, and whether another pod has them to itself."""
+"""Where the pod's volumes are or can be had, and whether another pod has them to itself."""
 
 from collections.abc import Iterator
 
@@ -7,16 +7,19 @@ from msgspec.structs import replace
 
 from models.labels import BETA_REGION, BETA_ZONE, HOSTNAME, REGION, ZONE
 from models.records import PersistentVolume, PersistentVolumeClaim
-from models.specs import NodeTerm, PodSpec, Requirement
+from models.specs import PodSpec, Requirement
+from models.storage import deleted_claim, in_binding_order, lost_claim, missing_claim
 from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import Check, Peers, Reach, Veto, fixed
 from scheduler.framework.refusal import (
+    ANY_POD_LEFT,
     Change,
+    Hint,
     Refusal,
     hints,
     volume_claim_topics,
 )
-from scheduler.placement.filters.node_affinity import meeting_any
+from scheduler.placement.filters.volume_supply import Prospects, claims_of, is_delayed, reach
 from scheduler.state import ClusterState
 from scheduler.state.bridging import is_bridged
 from scheduler.state.classes import PodClass
@@ -29,14 +32,27 @@ _IN_USE = (
 )
 _UNREACHABLE = "node(s) didn't match PersistentVolume's node affinity"
 _OTHER_ZONE = "node(s) had no available volume zone"
-_UNBOUND = "pod has a PersistentVolumeClaim that is missing or unbound, and Podstow binds no volumes"
+_IMMEDIATE = "pod has unbound immediate PersistentVolumeClaims"
+_NO_SUCH_VOLUME = "node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)"
+_NO_VOLUME = "node(s) didn't find available persistent volumes to bind"
+_NO_STORAGE = "node(s) did not have enough free storage"
+_SUPPLY = hints(("StorageClass", "PersistentVolume", "CSIDriver", "CSIStorageCapacity"), Change.OBJECT)
+# Another pod's claim gives up the volume that was counted for it when that pod leaves or the claim changes.
+_RIVALS = (ANY_POD_LEFT, Hint(Change.OBJECT, "PersistentVolumeClaim"))
 
 
 def volumes(spec: PodSpec, state: ClusterState) -> Iterator[PersistentVolume | None]:
     """The volume of each claim; None where the claim is unbound, or we were not sent it or its volume."""
-    for name in spec.claims:
-        claim = state.all(PersistentVolumeClaim).get(f"{spec.namespace}/{name}")
+    for claim in claims_of(spec, state):
         yield state.all(PersistentVolume).get(claim.volume) if claim else None
+
+
+def is_unchecked(spec: PodSpec, state: ClusterState) -> bool:
+    """Whether the input leaves open where one of the pod's volumes will be."""
+    return any(
+        volume is None and not (claim and is_delayed(claim, state))
+        for claim, volume in zip(claims_of(spec, state), volumes(spec, state), strict=True)
+    )
 
 
 def _one_pod_claims(spec: PodSpec, state: ClusterState) -> list[str]:
@@ -46,9 +62,9 @@ def _one_pod_claims(spec: PodSpec, state: ClusterState) -> list[str]:
     ]
 
 
-def _refusals(name: str, pod: PodClass, *reasons: str) -> list[Refusal]:
+def _refusals(name: str, pod: PodClass, *reasons: str, also: tuple[Hint, ...] = ()) -> list[Refusal]:
     changes = hints(volume_claim_topics(pod), Change.OBJECT)
-    return [Refusal(name, reason, changes, changes) for reason in reasons] if changes else []
+    return [Refusal(name, reason, changes, changes + also) for reason in reasons] if changes else []
 
 
 class VolumeRestrictions:
@@ -61,6 +77,7 @@ class VolumeRestrictions:
             return []
         by_claim = context.state.index.by_claim
         rivals = frozenset(other for claim in claims for other in by_claim.of((pod.spec.namespace, claim)))
+        rivals -= context.state.index.holds  # room is held for the very pod that has the claim
         tally = context.tally(rivals)
 
         def passes(rows: Rows) -> Mask:
@@ -85,22 +102,39 @@ class VolumeBinding:
     def checks(self, pod: PodClass, context: PlacementContext) -> list[Check]:
         if not pod.spec.claims:
             return []
-        mask = context.nodes.everywhere
-        for volume in volumes(pod.spec, context.state):
-            if not volume and is_bridged(context.state):
+        state, mask, delayed = context.state, context.nodes.everywhere, {}
+        for name, claim in zip(pod.spec.claims, claims_of(pod.spec, state), strict=True):
+            if claim and claim.fault:
+                raise Veto(claim.fault)
+            if claim and is_delayed(claim, state):
+                delayed[name] = claim
+            elif (
+                claim and not claim.unconfirmed and (volume := state.all(PersistentVolume).get(claim.volume))
+            ):
+                mask = mask & reach(volume, context.nodes)
+            elif is_bridged(state):
                 # A binding cannot be taken back, and the volume may yet be made in another zone.
-                raise Veto(_UNBOUND)
-            if not volume or volume.node_terms is None:
-                continue
-            # kube-scheduler shows a volume only the node's labels, so its matchFields always hold.
-            if not any(term.fields and not term.labels for term in volume.node_terms):
-                mask = mask & meeting_any(
-                    (NodeTerm(term.labels) for term in volume.node_terms), context.nodes
-                )
-        return fixed(_UNREACHABLE, mask)
+                if claim is None:
+                    raise Veto(missing_claim(name))
+                raise Veto(_NO_SUCH_VOLUME if claim.volume and not claim.unconfirmed else _IMMEDIATE)
+        if not delayed:
+            return fixed(_UNREACHABLE, mask)
+        prospects = Prospects(in_binding_order(delayed.values()), context)
+        return [
+            *fixed(_UNREACHABLE, mask),
+            Check(_NO_VOLUME, lambda rows: prospects.now().bindable[rows], Reach.CLUSTER),
+            Check(_NO_STORAGE, lambda rows: prospects.now().roomy[rows], Reach.CLUSTER),
+        ]
 
     def refusals(self, pod: PodClass) -> list[Refusal]:
-        return _refusals(self.name, pod, _UNREACHABLE, _UNBOUND)
+        faults = [
+            fault(name) for name in pod.spec.claims for fault in (missing_claim, deleted_claim, lost_claim)
+        ]
+        return [
+            *_refusals(self.name, pod, _UNREACHABLE, _NO_SUCH_VOLUME, *dict.fromkeys(faults)),
+            *_refusals(self.name, pod, _IMMEDIATE, also=(Hint(Change.OBJECT, "StorageClass"),)),
+            *_refusals(self.name, pod, _NO_VOLUME, _NO_STORAGE, also=_SUPPLY + _RIVALS),
+        ]
 
 
 class VolumeZone:
