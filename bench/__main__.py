@@ -16,6 +16,7 @@ from bench.packing import packing
 from bench.placement import placement
 from bench.sandboxes import sandboxes
 from bench.scaling import scaling
+from bench.soak.command import soak
 from bench.timeline import timeline
 from bench.workloads import workload
 
@@ -29,6 +30,7 @@ app.command()(scaling)
 app.command()(faults)
 app.command()(audit)
 app.command()(kube)
+app.command()(soak)
 app.command()(workload)
 app.command()(timeline)
 

@@ -84,6 +84,8 @@ class Karpenter:
     scheduler's. The attributes that follow `types` may be changed while it runs.
     """
 
+    pause_seconds = 0.15  # between rounds
+
     def __init__(self, kube, types, *, boot_seconds=0.0, batch_seconds=1.0, kubelets=True, scheduler=False):
         self.kube = Admin(kube.control_plane)
         self.kube.resources = kube.resources
@@ -114,7 +116,7 @@ class Karpenter:
 
     def _run(self):
         try:
-            while not self._stop.wait(0.15):
+            while not self._stop.wait(self.pause_seconds):
                 self._try(self._round)
         except Exception as error:
             self._crash = error

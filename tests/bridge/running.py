@@ -38,9 +38,12 @@ class Bridge:
     def is_running(self):
         return self.process is not None and self.process.poll() is None
 
+    def send_signal(self, number):
+        self.process.send_signal(number)
+
     def stop(self, stop_signal=signal.SIGTERM):
         """Its exit status."""
-        self.process.send_signal(stop_signal)
+        self.send_signal(stop_signal)
         return self.process.wait(60)
 
     def kill(self):
