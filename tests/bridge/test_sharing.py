@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import subprocess
 from contextlib import ExitStack
 
 import pytest
@@ -11,10 +12,10 @@ from bridge.kube.handover import clashes, hand_over
 from models.labels import DO_NOT_DISRUPT, HOLD, RESERVED
 from tests.bridge.admin import our_pod
 from tests.bridge.karpenter import Karpenter
-from tests.bridge.test_claims import QUICK, pool
+from tests.bridge.test_claims import NODE_CLASS, QUICK, pool
 from tests.builders import instance_type, manifest, pod, settings
 from tests.servers import eventually
-from tests.services import podstow
+from tests.services import COMMAND, podstow
 
 TYPES = [instance_type("a", 4, "16Gi", 1), instance_type("b", 4, "16Gi", 2)]
 
@@ -36,6 +37,13 @@ class Shared:
     def let_karpenter_look(self, rounds=6):
         rounds += self.karpenter.rounds
         self.until(lambda: self.karpenter.rounds >= rounds)
+
+    def shell(self, script):
+        plane = self.kube.control_plane
+        programs = {"podstow": COMMAND, "kubectl": [plane.kubectl_path]}
+        known = "".join(f'{name}() {{ {shlex.join(words)} "$@"; }}\n' for name, words in programs.items())
+        environment, folder = self.bridge.environment, self.bridge.log_path.parent
+        subprocess.run(["sh", "-ec", known + script], env=environment, cwd=folder, check=True, timeout=120)
 
     def prices(self):
         return {each["name"]: each["price"] for each in self.ledger.items("nodes")}
@@ -180,16 +188,17 @@ def test_a_pool_is_handed_over_with_its_nodes_and_given_back(kube, share):
     kube.delete("Pod", "goes")
     before = kube.get("NodePool", "general")["spec"]
 
-    flags = "--kubeconfig", str(shared.bridge.kubeconfig), "--cluster", shared.ledger.name, "--adopt"
+    plane = kube.control_plane
+    flags = "--kubeconfig", str(plane.kubeconfig), "--cluster", shared.ledger.name, "--adopt"
     script = podstow("handover", "general", *flags)
+    shared.shell(script)
     policy = yaml.safe_load(script.partition("&&\n")[2].partition("POLICY")[0])
-    patch, way_back = (json.loads(shlex.split(each)[-1]) for each in script.splitlines() if "kubectl" in each)
     kept = {"limits": {"memory": "32Gi"}, "expireAfter": "48h", "disruption": {"budgets": budgets}}
     assert policy["spec"] == kept
-    shared.ledger.send(policy)
-    patched = kube.patch("NodePool", "general", patch)
+    patched = kube.get("NodePool", "general")
     assert not clashes(patched)
-    assert hand_over(patched, shared.ledger.name) == (policy, patch, way_back)
+    again = hand_over(patched, shared.ledger.name)
+    assert again.policy == policy and json.dumps(again.way_back) in script
 
     shared.until(lambda: shared.prices() == {busy: 1} and kube.get("Node", empty) is None)
     shared.until(lambda: "NodePoolDrifted" in str(kube.list("NodeClaim")))
@@ -198,6 +207,22 @@ def test_a_pool_is_handed_over_with_its_nodes_and_given_back(kube, share):
     assert "podstow.io/drifted" not in str(shared.ledger.items("objects", kind="Node"))
     assert len(shared.karpenter.bought) == 2 and not shared.karpenter.disrupted
 
-    assert kube.patch("NodePool", "general", way_back)["spec"] == before
+    shared.shell("\n".join(each.removeprefix("# ") for each in script.splitlines()[-2:]))
+    assert kube.get("NodePool", "general")["spec"] == before
+    shared.until(lambda: not shared.ledger.items("objects", kind="NodePoolPolicy"))
     shared.until(lambda: HOLD in shared.marks(new) and HOLD in shared.marks(busy))
     assert f"Node {busy} has drifted" not in shared.bridge.log()
+
+
+def test_the_stand_in_drops_a_claim_without_a_node_class_and_buys_nothing_while_one_is_stuck(kube):
+    kube.create(pool())
+    with Karpenter(kube, TYPES, batch_seconds=0, scheduler=True) as karpenter:
+        karpenter.stuck_types.add("a")
+        kube.create(pod("one", "3"))
+        eventually(lambda: "LaunchFailed" in str(kube.list("NodeClaim")), 20)
+        kube.create(pod("two", "3"))
+        rounds = karpenter.rounds + 4
+        eventually(lambda: karpenter.rounds >= rounds, 20)
+        (stuck,) = karpenter.bought
+        karpenter.missing_classes.add(NODE_CLASS["name"])
+        eventually(lambda: stuck not in kube.names("NodeClaim"), 20)
