@@ -70,10 +70,10 @@ def one_of_each_kind():
             for kind in ("Deployment", "ReplicaSet", "StatefulSet")
         ),
         *map(with_secrets, [builders.daemon_set("agent"), job, controller]),
-        node_pool(),
         builders.manifest(
             "karpenter.k8s.aws/v1", "EC2NodeClass", "plain", spec={"userData": MARKER, "amiFamily": "AL2023"}
         ),
+        node_pool(),
         builders.manifest(READ["Pool"].api_version, "Pool", "pool", spec=pool),
         builders.manifest(READ["Pool"].api_version, "BatchSandbox", "box", spec=sandbox),
         ready_node("a"),
