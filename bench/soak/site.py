@@ -10,7 +10,7 @@ from pathlib import Path
 
 import httpx
 
-from bench.faults.rig import Rig, until
+from bench.faults.rig import Rig, Stuck, until
 from bench.soak import shop
 from bench.workloads import Json
 from tests import builders
@@ -135,9 +135,10 @@ class Site:
         bridge.start()
 
     def _state(self, bridge: Bridge) -> str:
+        if not bridge.is_running():
+            raise Stuck(f"{bridge.log_path.stem} ended by itself")
         with suppress(httpx.HTTPError):
-            if bridge.is_running():
-                return self._http.get(f"http://127.0.0.1:{bridge.flags[-1]}/readyz", timeout=10).text
+            return self._http.get(f"http://127.0.0.1:{bridge.flags[-1]}/readyz", timeout=10).text
         return ""
 
     def _leader_and_standby(self) -> tuple[Bridge, Bridge]:
