@@ -1,16 +1,53 @@
 import random
 from datetime import timedelta
+from functools import cache
 from typing import get_args
 
 import pytest
+from msgspec import inspect
+from msgspec.structs import replace
 
 from ledger.store.history import Version, read_advance, read_head
 from models import records as r
 from models.batches import Counters
-from models.specs import MAX_AMOUNT, Taint
+from models.specs import MAX_AMOUNT, PodSpec, Taint
 from tests.ledger.helpers import SPEC, SPEC_DIGEST, START, by_key, commit, queue, snapshot
 
 AWKWARD = ["plain", 'q"uo\\te', "{a,b}", "NULL", "100%s :x ?", "naïve 🚀", "tab\tline\n"]
+
+
+def random_value(rng, shape):
+    match shape:
+        case inspect.StructType(cls=cls) if cls is PodSpec:
+            return SPEC
+        case inspect.StructType(cls=cls, fields=fields):
+            return cls(**{field.name: random_value(rng, field.type) for field in fields})
+        case inspect.UnionType(types=types):
+            return random_value(rng, rng.choice(types))
+        case inspect.LiteralType(values=values):
+            return rng.choice(values)
+        case inspect.TupleType(item_types=items):
+            return tuple(random_value(rng, item) for item in items)
+        case inspect.VarTupleType(item_type=item):
+            return tuple(random_value(rng, item) for _ in range(rng.randrange(2)))
+        case inspect.DictType(key_type=key, value_type=value):
+            return {random_value(rng, key): random_value(rng, value)}
+    plain = {
+        inspect.StrType: rng.choice(AWKWARD),
+        inspect.AnyType: rng.choice(AWKWARD),
+        inspect.IntType: rng.randrange(3),
+        inspect.FloatType: 0.1 + 0.2,
+        inspect.BoolType: rng.random() < 0.5,
+        inspect.DateTimeType: START,
+        inspect.TimeDeltaType: timedelta(seconds=1.5),
+        inspect.NoneType: None,
+    }
+    return plain[type(shape)]
+
+
+@cache
+def shape_of(kind):
+    return inspect.type_info(kind)
 
 
 def random_records(rng):
@@ -25,7 +62,7 @@ def random_records(rng):
         return rng.choice([value, None])
 
     workloads = (r.Deployment, r.ReplicaSet, r.ReplicationController, r.StatefulSet, r.Job)
-    return [
+    written = [
         r.Node(
             name,
             labels,
@@ -76,10 +113,8 @@ def random_records(rng):
         r.MeasuredSize(name, {"cpu": 1}, word, word, START),
         r.IdleNode(name, START, maybe(START)),
     ]
-
-
-def test_the_generator_covers_every_kind():
-    assert {type(record) for record in random_records(random.Random(0))} == set(get_args(r.Record))
+    others = [kind for kind in get_args(r.Record) if kind not in map(type, written)]
+    return written + [replace(random_value(rng, shape_of(kind)), name=name) for kind in others]
 
 
 @pytest.mark.parametrize("seed", range(2))
