@@ -31,6 +31,7 @@ _CURRENT_LABELS = {
     "beta.kubernetes.io/instance-type": labels.INSTANCE_TYPE,
 }
 _KUBELET_MAX_PODS = 110
+_LEAST_LIKELY_BYTES = 2**22  # any less is a count of GiB or MiB that lacks its unit
 
 
 def _current(key: str) -> str:
@@ -148,6 +149,17 @@ class InstanceTypeSpec(Own):
         for (zone, capacity_type), count in counts.items():
             if count > 1:
                 raise FieldError("offerings", f"{capacity_type} in {zone or 'every zone'} is priced twice")
+        return self
+
+    @model_validator(mode="after")
+    def _sizes_have_their_unit(self, info: ValidationInfo) -> Self:
+        if isinstance(info.context, Notes):
+            info.context.warnings += [
+                f"{resource} is under 4Mi, since a bare number is bytes; write it with its unit, such as 16Gi"
+                for amounts in (self.allocatable, self.capacity or {})
+                for resource in ("memory", "ephemeral-storage")
+                if 0 < amounts.get(resource, 0) < _LEAST_LIKELY_BYTES
+            ]
         return self
 
 

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +15,7 @@ from podstow.cli.exits import BAD_INPUT, Failure
 
 SUFFIXES = (".yaml", ".yml", ".json", ".csv")
 CHUNK_BYTES = 2**20
+_SHIPPED = Path(__file__).parent.parent / "catalogs"
 
 
 def read_sources(files: list[str] | None, catalogs: list[str] | None) -> list[Source]:
@@ -65,8 +67,21 @@ def _walk(folder: Path) -> Iterator[str]:
 def _read(name: str, catalog: bool) -> Source:
     if name == "-":
         return Source("standard input", _contents(sys.stdin.buffer), catalog=catalog)
-    with Path(name).open("rb") as file:
+    with (_catalog_path(name) if catalog else Path(name)).open("rb") as file:
         return Source(name, _contents(file), catalog=catalog)
+
+
+def _catalog_path(name: str) -> Path:
+    """A file of that name goes before a shipped catalog, such as aws:us-east-1."""
+    if Path(name).exists() or not re.fullmatch(r"[a-zA-Z]{2,}:[\w-]*|(?i:aws)", name):
+        return Path(name)
+    shipped = {f"{path.parent.name}:{path.stem}": path for path in sorted(_SHIPPED.glob("*/*.csv"))}
+    if name.lower() not in shipped:
+        raise OSError(
+            f"is neither a file nor a shipped catalog ({', '.join(shipped)}); "
+            "`podstow catalog aws` makes one for any AWS region"
+        )
+    return shipped[name.lower()]
 
 
 def _contents(file: BinaryIO) -> bytes:

@@ -10,7 +10,10 @@ Files = Annotated[
     typer.Argument(metavar="FILE...", help="Manifests in YAML or JSON, folders of them, or - for stdin."),
 ]
 Catalogs = Annotated[
-    list[str] | None, typer.Option("--catalog", metavar="CSV", help="Instance types that may be bought.")
+    list[str] | None,
+    typer.Option(
+        "--catalog", metavar="CSV", help="Instance types that may be bought: a file, or aws:us-east-1."
+    ),
 ]
 ConfigFile = Annotated[
     Path | None,

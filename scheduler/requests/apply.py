@@ -11,6 +11,7 @@ from models.records import (
     Bridge,
     Cluster,
     DaemonSet,
+    InstanceType,
     Launch,
     LaunchFailure,
     Node,
@@ -51,7 +52,7 @@ def apply_request(cycle: Cycle, request: RequestState, changes: Changes, config:
     """Raises Forbidden, and leaves the undoing to the caller."""
     state = cycle.state
     state.specs.update(changes.specs)
-    start = len(state.journal)
+    start, had_pools = len(state.journal), bool(state.all(NodePool))
     pods = [record for record in changes.apply if isinstance(record, Pod)]
     others = [record for record in changes.apply if not isinstance(record, Pod)]
     if changes.clear:
@@ -76,6 +77,11 @@ def apply_request(cycle: Cycle, request: RequestState, changes: Changes, config:
         for each in others
         if isinstance(each, NodePoolPolicy) and each.name not in node_pools(state)
     ]
+    if had_pools and state.all(InstanceType) and not state.all(NodePool):
+        request.warnings.append(
+            "The last NodePool is deleted, so an implicit one named default may now buy any type in the "
+            "catalog, of any architecture and with no limit. maxHourlyCost: 0 stops all purchases"
+        )
     arrivals = Arrivals(cycle, request)
     if any(event.kind == DaemonSet.__name__ for event, _ in state.journal[start:]):
         arrivals.recharge_daemons()

@@ -85,6 +85,11 @@ def test_it_serves_alone_as_a_module(installed, project):
         assert_decides(url, **options)
 
 
+def test_it_has_the_shipped_catalog(installed, project):
+    arguments = "plan", ROOT / "examples/release.yaml", "--catalog", "aws:us-east-1"
+    assert podstow_json(*arguments, program=(installed / "podstow",), cwd=project)["packings"]
+
+
 def test_it_migrates_serves_and_works_as_a_command(installed, project, redis_url, postgres_url):
     options = {"program": (installed / "podstow",), "cwd": project}
     options |= {"PODSTOW_DATABASE_URL": postgres_url, "PODSTOW_REDIS_URL": redis_url}

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from models import items as shapes
+from models.labels import CAPACITY_TYPE
 from podstow.cli.output import sections
 from podstow.cli.output.moves import HEADERS, move_row
 from podstow.cli.output.report import Report
@@ -131,7 +132,9 @@ def nodes(report: Report, items: Iterable[shapes.NodeItem]) -> None:
             ", ".join(
                 f"{name} {share(name, used[name], whole.get(name, 0))}" for name in _other_resources(used)
             ),
-            node["instance_type"] or "",
+            f"{node['instance_type']} {node['labels'].get(CAPACITY_TYPE, '')}".strip()
+            if node["instance_type"]
+            else "",
             ", ".join(states),
         ]
 

@@ -4,13 +4,13 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from models.labels import CAPACITY_TYPE, ZONE
 from models.results import Allocation, Cost, PackedNode, PackingResult, Placement, Unschedulable
 from podstow.cli.output.report import Report
 from podstow.cli.output.words import count, percentages, price
 
 HOURS_A_MONTH = 730
 MOST_REASONS = 8
-ZONE = "topology.kubernetes.io/zone"
 
 
 def placed(placements: Sequence[Placement], noun: str = "node") -> str:
@@ -43,11 +43,16 @@ def waiting(objects: Sequence[Unschedulable]) -> str:
     return " and ".join(count(number, noun) for noun, number in kinds.items())
 
 
+def capacity_type(packing: PackingResult) -> str:
+    return ", ".join(sorted({node["labels"].get(CAPACITY_TYPE, "on-demand") for node in packing["nodes"]}))
+
+
 def packing_tables(report: Report, packings: Sequence[PackingResult], cost: Cost) -> None:
     def packing_row(packing: PackingResult) -> list[str]:
         second = packing["runner_up"]
         return [
             packing["instance_type"],
+            capacity_type(packing),
             packing["node_pool"],
             f"{packing['node_quantity']:,}",
             price(packing["price"]),
@@ -66,7 +71,7 @@ def packing_tables(report: Report, packings: Sequence[PackingResult], cost: Cost
         ]
 
     dearest_first = sorted(packings, key=lambda each: -each["price"] * each["node_quantity"])
-    headers = ["Type", "Node pool", ">Nodes", ">Each/h", ">Total/h", "Full", "Runner-up"]
+    headers = ["Type", "Capacity", "Node pool", ">Nodes", ">Each/h", ">Total/h", "Full", "Runner-up"]
     report.table(headers, dearest_first, packing_row)
     hourly, bound = cost["hourly"], cost["lower_bound"]
     above = f" ({gap(hourly, bound)} above the lower bound of {price(bound)})" if bound else ""
@@ -103,3 +108,16 @@ def waiting_groups(report: Report, objects: Sequence[Unschedulable]) -> None:
         report.line(f"{waiting(group)}: {report.names([each['name'] for each in group])}", "yellow")
         report.line(example["message"] if alike else f"For {example['name']}: {example['message']}", indent=2)
     report.left_out(len(objects) - sum(map(len, shown)), "for other reasons")
+    if any(map(_lacks_a_catalog, objects)):
+        report.gap()
+        report.line(
+            "Hint: nodes are bought only from a catalog. Try --catalog aws:us-east-1, or your own CSV."
+        )
+
+
+def _lacks_a_catalog(waiting: Unschedulable) -> bool:
+    """Where there is one, a pod that fits no node is with the packer or has been told why none is bought."""
+    message = waiting["message"]
+    fits_nowhere = "nodes are available" in message or message.startswith("no nodes available")
+    is_asked = dict(waiting).get("packing") or re.search("No node (can be|was) bought", message)
+    return waiting["kind"] == "Pod" and fits_nowhere and not is_asked
