@@ -227,6 +227,7 @@ class Offering(Frozen, frozen=True):
     price: float
     zone: str | None = None  # None: every zone that the NodePool names
     capacity_type: str = "on-demand"
+    count: int | None = None  # the most nodes of it that can exist at once, over all NodePools
 
 
 class InstanceType(Named, frozen=True):
@@ -268,6 +269,7 @@ class Cluster(Named, frozen=True):
     eviction_cost: float = 0.03
     consolidation_idle: timedelta = timedelta(seconds=200)
     consolidation_max: timedelta = timedelta(seconds=270)
+    max_spot_share: float = 1.0  # of a NodePool's cpu, in one spot offering
 
 
 class Bridge(Named, frozen=True):

@@ -17,7 +17,7 @@ _SEPARATORS = ",;\t|"
 _MOST_TITLE_ROWS = 50
 _LABEL = "label:"
 _CAPACITY = "capacity:"
-_OFFERING_COLUMNS = ("price", "zone", "capacityType")
+_OFFERING_COLUMNS = ("price", "zone", "capacityType", "count")
 _RESPELT = {"TRUE": "true", "FALSE": "false"}  # a spreadsheet takes these for its own, and saves capitals
 _COLUMNS = ("name", *_OFFERING_COLUMNS, *STANDARD_RESOURCES)
 _NOTES = re.compile(r"(note|remark|comment|description)s?", re.IGNORECASE)
@@ -201,12 +201,23 @@ def _check_one_currency(rows: list[_Row]) -> None:
             raise Unreadable("price: is in another currency than an earlier price", row.line)
 
 
-def _offering(row: _Row, mark: str | None) -> dict[str, str]:
+def _count(row: _Row) -> int:
+    cell = row.cells["count"]
+    formatted = _FORMATTED_WHOLE.fullmatch(cell)
+    digits = formatted[1] or re.sub("[^0-9]", "", formatted[2]) if formatted else cell
+    if not re.fullmatch("[0-9]{1,9}", digits):
+        raise Unreadable(f"count: {shorten(cell)!r} is not a whole number of nodes, such as 10", row.line)
+    return int(digits)
+
+
+def _offering(row: _Row, mark: str | None) -> dict[str, Any]:
     written = re.sub(r"[-_\s]", "", row.cells.get("capacityType", "").lower())
-    offering = {
+    offering: dict[str, Any] = {
         "price": _number(row, "price", mark),
         "capacityType": "on-demand" if written in ("", "ondemand") else written,
     }
+    if "count" in row.cells:
+        offering["count"] = _count(row)
     return offering | {"zone": row.cells["zone"]} if "zone" in row.cells else offering
 
 
@@ -260,7 +271,7 @@ def catalog_documents(data: bytes) -> list[dict[str, Any]]:
     sizes = [column for column in columns if _is_resource(column.removeprefix(_CAPACITY))]
     marks = _column_marks(rows, ["price", *sizes], separator)
     types: dict[str, tuple[dict[str, str], dict[str, Any]]] = {}
-    offerings: dict[str, dict[tuple[str | None, str], dict[str, str]]] = {}
+    offerings: dict[str, dict[tuple[str | None, str], dict[str, Any]]] = {}
     for row in rows:
         name, cells = row.cells["name"], _type_cells(row)
         if name not in types:
@@ -272,6 +283,8 @@ def catalog_documents(data: bytes) -> list[dict[str, Any]]:
         earlier = offerings[name].setdefault((offering.get("zone"), offering["capacityType"]), offering)
         if float(earlier["price"]) != float(offering["price"]):
             raise Unreadable(f"{shorten(name)} has another price on an earlier line", row.line)
+        if earlier.get("count") != offering.get("count"):
+            raise Unreadable(f"{shorten(name)} has another count on an earlier line", row.line)
     for name, (_, manifest) in types.items():
         manifest["spec"]["offerings"] = list(offerings[name].values())
     return [manifest for _, manifest in types.values()]

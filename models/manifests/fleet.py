@@ -9,6 +9,7 @@ from pydantic import Field, ValidationInfo, model_validator
 from models import labels, records
 from models.manifests.disruption import Disruption
 from models.manifests.fields import (
+    Count,
     DurationOrNever,
     FieldError,
     LabelMap,
@@ -133,6 +134,7 @@ class Offering(Own):
     price: Money
     zone: Word | None = None
     capacity_type: Literal["on-demand", "spot", "reserved"] = "on-demand"
+    count: Count | None = None
 
 
 class InstanceTypeSpec(Own):
@@ -177,7 +179,8 @@ class InstanceType(Manifest):
         spec = self.spec
         allocatable = {"pods": _KUBELET_MAX_PODS} | spec.allocatable
         offerings = [
-            records.Offering(each.price, each.zone, each.capacity_type) for each in spec.offerings or ()
+            records.Offering(each.price, each.zone, each.capacity_type, each.count)
+            for each in spec.offerings or ()
         ]
         return records.InstanceType(
             name=self.metadata.name,

@@ -100,6 +100,7 @@ class ClusterSpec(Own):
     pack_window: PackWindow | None = None
     node_fee: Money = _DEFAULTS.node_fee
     max_hourly_cost: Money | None = None
+    max_spot_share: Annotated[Money, Field(gt=0, le=1)] = _DEFAULTS.max_spot_share
     expand_workloads: Flag = _DEFAULTS.expand_workloads
     scheduler_names: tuple[Text, ...] = ()
     pool_profile: PoolProfile | None = None
@@ -142,6 +143,7 @@ class Cluster(Manifest):
             eviction_cost=spec.eviction_cost,
             node_fee=spec.node_fee,
             max_hourly_cost=spec.max_hourly_cost,
+            max_spot_share=spec.max_spot_share,
             expand_workloads=spec.expand_workloads,
             scheduler_names=spec.scheduler_names,
             pool_profile=spec.pool_profile.profile() if spec.pool_profile else _DEFAULTS.pool_profile,
