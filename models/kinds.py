@@ -37,6 +37,8 @@ KINDS = {
     "StatefulSet": Kind("apps/v1", "workloads", True, "sts"),
     "Job": Kind("batch/v1", "workloads", True),
     "PriorityClass": Kind("scheduling.k8s.io/v1", "core", False, "pc"),
+    "LimitRange": Kind("v1", "admission", True, "limits"),
+    "RuntimeClass": Kind("node.k8s.io/v1", "admission", False),
     "PodDisruptionBudget": Kind("policy/v1", "disruption", True, "pdb"),
     "NodePool": Kind("karpenter.sh/v1", "fleet", False),
     "EC2NodeClass": Kind("karpenter.k8s.aws/v1", "node_classes", False, "ec2nc"),

@@ -7,6 +7,7 @@ defaults, and they carry over when the object is applied again.
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
+from models.admission import LimitRange, RuntimeClass
 from models.disruption import (
     Budget,
     Consolidation,
@@ -156,6 +157,7 @@ class Pod(Named, frozen=True):
     stray: bool = False  # Podstow made it, but this ledger did not or has deleted it: it only takes room
     evicting: str = ""  # the move for which it has been asked to leave
     started: datetime | None = None  # input too; kept only where do-not-disrupt is a duration
+    admitted: bool = False  # input only: it has passed admission, though it has no uid or node to show it
 
     @property
     def is_parked(self) -> bool:
@@ -269,6 +271,8 @@ class Cluster(Named, frozen=True):
     eviction_cost: float = 0.03
     consolidation_idle: timedelta = timedelta(seconds=200)
     consolidation_max: timedelta = timedelta(seconds=270)
+    hpa_replicas: Literal["Min", "Max"] = "Min"
+    rollout_surge: bool = False
     max_spot_share: float = 1.0  # of a NodePool's cpu, in one spot offering
 
 
@@ -419,6 +423,8 @@ Record = (
     | Service
     | Namespace
     | PriorityClass
+    | LimitRange
+    | RuntimeClass
     | PersistentVolume
     | PersistentVolumeClaim
     | StorageClass

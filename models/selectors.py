@@ -16,6 +16,12 @@ def _int64(text: str | None) -> int | None:
     return number if -(2**63) <= (number := int(text)) < 2**63 else None
 
 
+def decimal_integer(text: str) -> int | None:
+    """As tolerations read a number: unlike selectors, they take no plus sign or leading zero."""
+    number = _int64(text)
+    return number if str(number) == text else None
+
+
 def admits(requirement: Requirement, value: str | None) -> bool:
     """Whether a label with this value, or a missing one, meets the requirement."""
     match requirement.operator:

@@ -17,6 +17,7 @@ Labels = dict[str, str]
 # CPU in millicores, everything else in whole units. No amount is above MAX_AMOUNT.
 Resources = dict[str, int]
 MAX_AMOUNT = 2**63 - 1
+Thousandths = dict[str, int]  # of a unit, for amounts that have yet to be added up
 
 Operator = Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt", "Gte", "Lte"]
 ANY_ADDRESS = intern("0.0.0.0")
@@ -87,6 +88,7 @@ class Toleration(Frozen, frozen=True):
     value: str = ""
     effect: str = ""
     exists: bool = False
+    comparison: Literal["Gt", "Lt"] | None = None  # of the taint's value to this one, as integers
 
 
 class HostPort(Frozen, frozen=True):
@@ -132,6 +134,24 @@ class Groups(Frozen, frozen=True):
     max_per_node: int | None = None
 
 
+class Amounts(Frozen, frozen=True):
+    """Of a container or a whole pod. A limit has already stood in for a missing request."""
+
+    requests: Thousandths = {}
+    limits: Thousandths = {}
+    sidecar: bool = False
+
+
+class Written(Frozen, frozen=True):
+    """What admission reads of a pod that has yet to pass it, and that the rest of its PodSpec leaves out."""
+
+    containers: tuple[Amounts, ...] = ()
+    init_containers: tuple[Amounts, ...] = ()
+    pod_level: Amounts | None = None
+    overhead: Thousandths = {}
+    runtime_class: str = ""
+
+
 class PodSpec(Frozen, frozen=True):
     """Everything that pods of one class have in common."""
 
@@ -164,6 +184,9 @@ class PodSpec(Frozen, frozen=True):
     terminating: bool = False
     # True: it is never moved. False: it opts in, as a Job's pod must. A duration: not until it is so old.
     do_not_disrupt: bool | timedelta | None = None
+    # Admission takes it away. A lone container that states only requests has no need of it.
+    written: Written | None = None
+    forbidden: str = ""  # why the API server would not create the pod
 
     def __post_init__(self) -> None:
         _intern(self, "namespace", "scheduler_name")

@@ -118,6 +118,15 @@ def node_pool(name="default", *, zones=(), requirements=(), taints=(), labels=No
     return manifest("karpenter.sh/v1", "NodePool", name, spec=spec)
 
 
+def limit_range(**item):
+    return manifest("v1", "LimitRange", "defaults", spec={"limits": [{"type": "Container"} | item]})
+
+
+def runtime_class(name, overhead, **scheduling):
+    fields = {"handler": name, "overhead": {"podFixed": overhead}, "scheduling": scheduling}
+    return manifest("node.k8s.io/v1", "RuntimeClass", name, **fields)
+
+
 def settings(**spec):
     return manifest("podstow.io/v1", "Cluster", "default", spec=spec)
 

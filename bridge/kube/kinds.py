@@ -9,6 +9,8 @@ Object = dict[str, Any]
 Key = tuple[str, str]  # kind and name
 
 _OPTIONAL = {
+    "LimitRange": "warm pods and DaemonSets are sized without their namespace's defaults",
+    "RuntimeClass": "warm pods and DaemonSets are planned without their runtime's overhead and rules",
     "storage.k8s.io": "unbound volume claims may wait for ever, and attach limits may be passed",
     "policy": "moves are planned without PodDisruptionBudgets, which only the API server then enforces",
 }
@@ -36,7 +38,7 @@ class Resource:
     @property
     def cost_of_doing_without(self) -> str | None:
         """For a kind that the roles of version 1 do not grant. The bridge needs all others."""
-        return _OPTIONAL.get(self.group)
+        return _OPTIONAL.get(self.kind) or _OPTIONAL.get(self.group)
 
     @property
     def root(self) -> str:

@@ -102,6 +102,8 @@ _PARTS: dict[str, dict[str, Any]] = {
         ("storageClassName", "nodeTopology", "capacity", "maximumVolumeSize"), Any
     ),
     "VolumeAttachment": {"spec": _fields("attacher nodeName", source=_fields("persistentVolumeName"))},
+    "LimitRange": {"spec": Any},
+    "RuntimeClass": dict.fromkeys(("overhead", "scheduling"), Any),
     "PriorityClass": dict.fromkeys(("value", "globalDefault", "preemptionPolicy"), Any),
 }
 # Real objects are made from a custom kind's template, and its schema may allow anything.

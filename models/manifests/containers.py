@@ -9,9 +9,8 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from models.manifests.fields import FieldError, Flag, Image, Requests, Text
 from models.manifests.quantities import Thousandths
 from models.manifests.shapes import Rule, Shape, names
+from models.sizing import Inits, largest
 
-# What a container that states no request counts as, for scoring only: 100m and 200Mi.
-_SCORING_DEFAULTS = {"cpu": 100, "memory": 200 * 2**20 * 1000}
 # Short, because Kubernetes itself writes 1.2Gi as 1288490188800m.
 _MILLIBYTES = re.compile(r"[1-9][0-9]{0,5}m")
 
@@ -100,74 +99,33 @@ class Resize(Shape):
 
     def held(self) -> dict[str, Thousandths]:
         return {
-            each.name: _largest([each.allocated_resources, each.resources.requests if each.resources else {}])
+            each.name: largest([each.allocated_resources, each.resources.requests if each.resources else {}])
             for each in (*self.container_statuses, *self.init_container_statuses)
         }
 
 
-def summed(lists: Iterable[Thousandths]) -> Thousandths:
-    total: Thousandths = {}
-    for amounts in lists:
-        for name, amount in amounts.items():
-            total[name] = total.get(name, 0) + amount
-    return total
-
-
-def _largest(lists: Iterable[Thousandths]) -> Thousandths:
-    most: Thousandths = {}
-    for amounts in lists:
-        for name, amount in amounts.items():
-            most[name] = max(most.get(name, 0), amount)
-    return most
-
-
-def _at_peak(apps: list[Thousandths], inits: list[tuple[bool, Thousandths]]) -> Thousandths:
-    if not inits:
-        return apps[0] if len(apps) == 1 else summed(apps)
-    sidecars: Thousandths = {}
-    peaks = []
-    for is_sidecar, amounts in inits:
-        if is_sidecar:
-            sidecars = summed([sidecars, amounts])
-        else:
-            peaks.append(summed([sidecars, amounts]))
-    return _largest([summed([sidecars, *apps]), *peaks])
-
-
-def _pod_level(resources: PodResources, of_containers: Thousandths) -> Thousandths:
-    if not resources.limits:
-        return resources.requests
-    inherited = {name: of_containers[name] for name in ("cpu", "memory") if name in of_containers}
-    return resources.limits | inherited | resources.requests
-
-
-def effective_requests(
+def container_requests(
     apps: Iterable[tuple[Container, ResourceRequirements | None]],
     inits: Sequence[Container],
-    pod_level: PodResources | None,
-    overhead: Thousandths,
     resize: Resize | None,
-) -> tuple[Thousandths, Thousandths]:
-    """A pod's request, and the same with the scoring defaults. Each app comes with the resources it asks."""
+) -> tuple[list[Thousandths], Inits]:
+    """Each app comes with the resources that it asks for."""
     held = resize.held() if resize else {}
 
     def request(container: Container, asked: ResourceRequirements | None, *, resizable: bool) -> Thousandths:
         stated = asked.limits | asked.requests if asked else {}
         if resize and resizable and (actual := held.get(container.name)):
-            return actual if resize.infeasible else _largest([stated, actual])
+            return actual if resize.infeasible else largest([stated, actual])
         return stated
 
-    of_apps = [request(each, asked, resizable=True) for each, asked in apps]
-    of_inits = [(each.is_sidecar, request(each, each.resources, resizable=each.is_sidecar)) for each in inits]
-    exact = scoring = _at_peak(of_apps, of_inits)
-    if of_inits or len(of_apps) != 1 or not exact.keys() >= _SCORING_DEFAULTS.keys():
-        scoring = _at_peak(
-            [_SCORING_DEFAULTS | amounts for amounts in of_apps],
-            [(is_sidecar, _SCORING_DEFAULTS | amounts) for is_sidecar, amounts in of_inits],
-        )
-    if pod_level:
-        replaced = _pod_level(pod_level, exact)
-        exact, scoring = exact | replaced, scoring | replaced
-    if overhead:
-        return summed([exact, overhead]), summed([scoring, overhead])
-    return exact, scoring
+    return (
+        [request(each, asked, resizable=True) for each, asked in apps],
+        [(each.is_sidecar, request(each, each.resources, resizable=each.is_sidecar)) for each in inits],
+    )
+
+
+def pod_level_requests(resources: PodResources, of_containers: Thousandths) -> Thousandths:
+    if not resources.limits:
+        return resources.requests
+    inherited = {name: of_containers[name] for name in ("cpu", "memory") if name in of_containers}
+    return resources.limits | inherited | resources.requests

@@ -176,6 +176,9 @@ _units = AfterValidator(in_units)
 Requests = Annotated[
     Thousandths, PlainValidator(_resource_list("cpu", "memory", "ephemeral-storage")), _empty
 ]
+BoundAmounts = Annotated[
+    Thousandths, PlainValidator(_resource_list("cpu", "memory", "ephemeral-storage", "storage")), _empty
+]
 NodeAmounts = Annotated[
     Resources, PlainValidator(_resource_list(*STANDARD_RESOURCES, closed=False)), _units, _empty
 ]

@@ -1,7 +1,7 @@
 """What pods of one class share. Classes that differ only in labels and size are a family."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -16,6 +16,11 @@ Raw = dict[str, Any]
 
 # Each keeps a validated manifest, which takes several kilobytes.
 _MOST_FAMILIES = 1024
+
+
+class Stage(NamedTuple):
+    admitted: bool
+    terminating: bool
 
 
 class _SharedFields(Shape):
@@ -44,29 +49,29 @@ class ClassReader:
     """Validates a class once, and of a family's later classes only what sets them apart."""
 
     def __init__(self) -> None:
-        self._classes: dict[tuple[bytes, bool], ReadClass] = {}
-        self._families: dict[tuple[bytes, bool], tuple[_SharedFields, ReadClass]] = {}
+        self._classes: dict[tuple[bytes, Stage], ReadClass] = {}
+        self._families: dict[tuple[bytes, Stage], tuple[_SharedFields, ReadClass]] = {}
         self._encode = msgspec.msgpack.Encoder().encode
 
-    def read(self, shared: Raw, *, terminating: bool) -> ReadClass:
+    def read(self, shared: Raw, stage: Stage) -> ReadClass:
         """Its metadata and spec must be maps. Raises Invalid."""
         try:
-            key = self._encode(shared), terminating
+            key = self._encode(shared), stage
         except (TypeError, ValueError, OverflowError, RecursionError):
             # Validation refuses the odd value if it is in a field that we read.
-            return _read_whole(shared, terminating)[1]
+            return _read_whole(shared, stage)[1]
         if (alike := self._classes.get(key)) is None:
-            alike = self._classes[key] = self._read_new(shared, terminating)
+            alike = self._classes[key] = self._read_new(shared, stage)
         return alike
 
-    def _read_new(self, shared: Raw, terminating: bool) -> ReadClass:
+    def _read_new(self, shared: Raw, stage: Stage) -> ReadClass:
         if not (parts := _split(shared)):
-            return _read_whole(shared, terminating)[1]
+            return _read_whole(shared, stage)[1]
         common, particulars = parts
-        key = self._encode(common), terminating
-        if (family := self._families.get(key)) and (relative := _read_relative(*family, particulars)):
+        key = self._encode(common), stage
+        if (family := self._families.get(key)) and (relative := _read_relative(*family, particulars, stage)):
             return relative
-        fields, alike = _read_whole(shared, terminating)
+        fields, alike = _read_whole(shared, stage)
         # A warning may be about the labels or the size, and so not hold for the rest of the family.
         if not alike.warnings:
             if len(self._families) >= _MOST_FAMILIES:
@@ -91,26 +96,28 @@ def _split(shared: Raw) -> tuple[Raw, Raw] | None:
     return common, {"labels": metadata.get("labels"), "resources": resources}
 
 
-def _read_whole(shared: Raw, terminating: bool) -> tuple[_SharedFields, ReadClass]:
+def _read_whole(shared: Raw, stage: Stage) -> tuple[_SharedFields, ReadClass]:
     notes = Notes()
     fields = validate(_SharedFields, shared, notes)
     spec = fields.spec.pod_spec(
-        "spec", fields.metadata.namespace or "default", fields.metadata, fields.status
+        "spec", fields.metadata.namespace or "default", fields.metadata, fields.status, stage.admitted
     )
-    if (controller := fields.metadata.controller) or terminating:
-        spec = replace(spec, controller=controller, terminating=terminating)
+    if (controller := fields.metadata.controller) or stage.terminating:
+        spec = replace(spec, controller=controller, terminating=stage.terminating)
     return fields, ReadClass(spec, digest(spec), fields.spec.ephemeral_volumes, notes.warnings)
 
 
-def _read_relative(fields: _SharedFields, first: ReadClass, particulars: Raw) -> ReadClass | None:
+def _read_relative(
+    fields: _SharedFields, first: ReadClass, particulars: Raw, stage: Stage
+) -> ReadClass | None:
     """None if there is a fault or a warning, since only reading the whole gives its field's path."""
     notes = Notes()
     try:
         own = validate(_Particulars, particulars, notes)
-        requests, cpu, memory = fields.spec.size("spec", own.resources, fields.status)
+        size = fields.spec.size("spec", own.resources, fields.status, stage.admitted)
     except Invalid:
         return None
     if notes.warnings:
         return None
-    spec = replace(first.spec, labels=own.labels, requests=requests, scoring_cpu=cpu, scoring_memory=memory)
+    spec = replace(first.spec, labels=own.labels, **size)
     return ReadClass(spec, digest(spec), first.ephemeral_volumes, first.warnings)

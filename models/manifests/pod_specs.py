@@ -1,6 +1,6 @@
 """A pod's spec, whether in a Pod or in a template."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any, ClassVar, Literal, Self
 
@@ -12,14 +12,15 @@ from models.manifests.containers import (
     PodResources,
     Resize,
     ResourceRequirements,
-    effective_requests,
+    container_requests,
+    pod_level_requests,
 )
 from models.manifests.fields import FieldError, Flag, Int32, Key, LabelMap, Name, Requests, Text
 from models.manifests.metadata import PodMetadata
-from models.manifests.quantities import in_units
 from models.manifests.rules import Affinity, SpreadConstraint, WrittenToleration, equalities
 from models.manifests.shapes import Invalid, Notes, Rule, Shape, names
-from models.specs import ANY_ADDRESS, HostPort, NodeTerm, PodSpec, Requirement, Resources
+from models.sizing import at_peak, pod_size
+from models.specs import ANY_ADDRESS, Amounts, HostPort, NodeTerm, PodSpec, Requirement, Written
 
 _image = attrgetter("image")
 
@@ -74,13 +75,7 @@ class PodBody(Shape):
     volumes: tuple[Volume, ...] = ()
 
     @model_validator(mode="after")
-    def _check(self, info: ValidationInfo) -> Self:
-        # Admission copies a RuntimeClass's overhead and rules into the pod, so overhead shows that it ran.
-        if self.runtime_class_name and not self.overhead and isinstance(info.context, Notes):
-            info.context.warnings.append(
-                "runtimeClassName is not honoured, so the class's overhead, node selector and tolerations "
-                "count only if the pod states them"
-            )
+    def _check(self) -> Self:
         if self.host_network:
             for index, container in enumerate(self.containers):
                 if any(port.host_port not in (0, port.container_port) for port in container.ports):
@@ -103,30 +98,43 @@ class PodBody(Shape):
         return tuple(dict.fromkeys(ports))
 
     def size(
-        self, path: str, asked: Iterable[ResourceRequirements | None], resize: Resize | None
-    ) -> tuple[Resources, int, int]:
-        """The requests, and the CPU and memory for scoring, were its app containers to ask for these."""
-        apps = zip(self.containers, asked, strict=True)
-        exact, scoring = effective_requests(apps, self.init_containers, self.resources, self.overhead, resize)
+        self, path: str, asked: Sequence[ResourceRequirements | None], resize: Resize | None, admitted: bool
+    ) -> dict[str, Any]:
+        """The fields of a PodSpec that tell its size, were its app containers to ask for these."""
+        apps, inits = container_requests(
+            zip(self.containers, asked, strict=True), self.init_containers, resize
+        )
+        pod_level = pod_level_requests(self.resources, at_peak(apps, inits)) if self.resources else {}
         try:
-            requests = in_units(exact)
-            scoring = requests if scoring == exact else in_units(scoring)
+            requests, cpu, memory = pod_size(apps, inits, pod_level, self.overhead)
         except ValueError as error:
             raise Invalid((f"{path}.containers", str(error))) from None
-        stated = {name: requests[name] for name in sorted(requests) if requests[name]}
-        return stated, scoring.get("cpu", 0), scoring.get("memory", 0)
+        size = {"requests": requests, "scoring_cpu": cpu, "scoring_memory": memory, "written": None}
+        is_plain = len(apps) == 1 and apps[0].keys() == requests.keys() and not (asked[0] and asked[0].limits)
+        if admitted or (is_plain and not (inits or pod_level or self.overhead or self.runtime_class_name)):
+            return size
+        written = Written(
+            tuple(map(_amounts, asked)),
+            tuple([_amounts(each.resources, each.is_sidecar) for each in self.init_containers]),
+            Amounts(pod_level, self.resources.limits) if self.resources and pod_level else None,
+            self.overhead,
+            self.runtime_class_name,
+        )
+        return size | {"written": written}
 
     def pod_spec(
-        self, path: str, namespace: str, metadata: PodMetadata | None, resize: Resize | None = None
+        self,
+        path: str,
+        namespace: str,
+        metadata: PodMetadata | None,
+        resize: Resize | None = None,
+        admitted: bool = False,
     ) -> PodSpec:
-        requests, cpu, memory = self.size(path, [each.resources for each in self.containers], resize)
         spec = PodSpec(
             namespace=namespace,
             labels=metadata.labels if metadata else {},
             **(metadata.annotations if metadata else {}),
-            requests=requests,
-            scoring_cpu=cpu,
-            scoring_memory=memory,
+            **self.size(path, [each.resources for each in self.containers], resize, admitted),
             images=tuple(map(_image, self.containers)),
             init_images=tuple(map(_image, self.init_containers)),
             node_selector=equalities(self.node_selector) if self.node_selector else (),
@@ -143,6 +151,12 @@ class PodBody(Shape):
             ),
         )
         return _with_affinity(spec, self.affinity) if self.affinity else spec
+
+
+def _amounts(asked: ResourceRequirements | None, sidecar: bool = False) -> Amounts:
+    return (
+        Amounts(asked.limits | asked.requests, asked.limits, sidecar) if asked else Amounts(sidecar=sidecar)
+    )
 
 
 def _with_affinity(spec: PodSpec, affinity: Affinity) -> PodSpec:

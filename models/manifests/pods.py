@@ -15,7 +15,7 @@ from models.labels import DO_NOT_DISRUPT, POOL_EVICT, POOL_NAME, POOL_REVISION, 
 from models.manifests.containers import Container
 from models.manifests.fields import Name, Text
 from models.manifests.metadata import PodMetadata
-from models.manifests.pod_classes import ClassReader, Raw
+from models.manifests.pod_classes import ClassReader, Raw, Stage
 from models.manifests.pod_specs import PodBody
 from models.manifests.shapes import Invalid, faults_of
 from models.moments import instant
@@ -81,7 +81,10 @@ class PodReader:
             phase, conditions = status.get("phase"), status.get("conditions") or []
             if node:
                 shared["status"] = _resize_part(raw["status"], conditions)
-        alike = self._classes.read(shared, terminating=bool(raw["metadata"].get("deletionTimestamp")))
+        metadata, uid = raw["metadata"], own["metadata"].get("uid") or ""
+        # Each shows that an API server has had the pod, and a tool that tidies a dump may leave any out.
+        admitted = bool(uid or node or phase or metadata.get("creationTimestamp"))
+        alike = self._classes.read(shared, Stage(admitted, bool(metadata.get("deletionTimestamp"))))
         spec, spec_digest = alike.spec, alike.digest
         if alike.ephemeral_volumes:
             spec = replace(
@@ -92,7 +95,8 @@ class PodReader:
         pod = Pod(
             name=f"{spec.namespace}/{name}",
             spec=spec_digest,
-            uid=own["metadata"].get("uid") or "",
+            uid=uid,
+            admitted=admitted and not (uid or node),
             node=node,
             bound=node is not None,
             phase=phase if phase in ("Succeeded", "Failed") else None,

@@ -7,9 +7,9 @@ import re
 from decimal import Decimal
 from functools import lru_cache
 
-from models.specs import MAX_AMOUNT, Resources
-
-Thousandths = dict[str, int]
+from models.sizing import in_units as in_units
+from models.specs import MAX_AMOUNT
+from models.specs import Thousandths as Thousandths
 
 _BINARY = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
@@ -50,11 +50,3 @@ def _parse(text: str) -> int:
     if amount > MAX_AMOUNT * 1000 and suffix not in _BINARY:
         raise ValueError(f"{text!r} is too large")
     return min(amount, MAX_AMOUNT * 1000)
-
-
-def in_units(amounts: Thousandths) -> Resources:
-    """Millicores for CPU, and whole units, rounded up, for the rest. Raises ValueError."""
-    units = {name: amount if name == "cpu" else -(-amount // 1000) for name, amount in amounts.items()}
-    if units and max(units.values()) > MAX_AMOUNT:
-        raise ValueError(f"the total of {max(units, key=units.__getitem__)} is too large")
-    return units

@@ -6,8 +6,10 @@ from pydantic import Field, model_validator
 
 from models.manifests.fields import FieldError, Key, LabelMap, Positive, Text, Value, Weight
 from models.manifests.shapes import Rule, names
+from models.selectors import decimal_integer
 from models.specs import Labels, NodeTerm, Operator, PodTerm, Requirement, Selector, Spread, Taint, Toleration
 
+_COMPARISONS: dict[str, Literal["Gt", "Lt"]] = {"Gt": "Gt", "Lt": "Lt"}
 _REQUIRED = Field(alias="requiredDuringSchedulingIgnoredDuringExecution")
 _PREFERRED = Field(alias="preferredDuringSchedulingIgnoredDuringExecution")
 
@@ -149,7 +151,7 @@ def taints(written: tuple[WrittenTaint, ...]) -> tuple[Taint, ...]:
 class WrittenToleration(Rule):
     unread = names("tolerationSeconds")
     key: Text = ""
-    operator: Literal["Equal", "Exists", ""] = ""
+    operator: Literal["Equal", "Exists", "Gt", "Lt", ""] = ""
     value: Value = ""
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute", ""] = ""
 
@@ -159,10 +161,13 @@ class WrittenToleration(Rule):
             raise FieldError("value", "must be empty when the operator is Exists")
         if self.operator != "Exists" and not self.key:
             raise FieldError("operator", "must be Exists when there is no key")
+        if self.operator in _COMPARISONS and decimal_integer(self.value) is None:
+            raise FieldError("value", f"must be a whole number with no leading zero for {self.operator}")
         return self
 
     def toleration(self) -> Toleration:
-        return Toleration(self.key, self.value, self.effect, exists=self.operator == "Exists")
+        comparison = _COMPARISONS.get(self.operator)
+        return Toleration(self.key, self.value, self.effect, self.operator == "Exists", comparison)
 
 
 class SpreadConstraint(Rule):

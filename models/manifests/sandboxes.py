@@ -9,12 +9,13 @@ import msgspec
 from pydantic import Field, PlainValidator, ValidationInfo, model_validator
 
 from models import records
-from models.manifests.containers import Container, summed
+from models.manifests.containers import Container
 from models.manifests.fields import Count, FieldError, Instant, Text, pace
 from models.manifests.metadata import Manifest
 from models.manifests.pod_specs import PodBody, PodTemplate
 from models.manifests.quantities import in_units
 from models.manifests.shapes import Invalid, Notes, Rule, Shape, names, path_text
+from models.sizing import summed
 from models.specs import MAX_AMOUNT, PodSpec, digest
 
 _RECEIVED = "sandbox.opensandbox.io/alloc-status"

@@ -102,6 +102,8 @@ class ClusterSpec(Own):
     max_hourly_cost: Money | None = None
     max_spot_share: Annotated[Money, Field(gt=0, le=1)] = _DEFAULTS.max_spot_share
     expand_workloads: Flag = _DEFAULTS.expand_workloads
+    hpa_replicas: Literal["Min", "Max"] = _DEFAULTS.hpa_replicas
+    rollout_surge: Flag = _DEFAULTS.rollout_surge
     scheduler_names: tuple[Text, ...] = ()
     pool_profile: PoolProfile | None = None
     pack_effort: Annotated[Money, Field(ge=0.1, le=20)] = _DEFAULTS.pack_effort
@@ -145,6 +147,8 @@ class Cluster(Manifest):
             max_hourly_cost=spec.max_hourly_cost,
             max_spot_share=spec.max_spot_share,
             expand_workloads=spec.expand_workloads,
+            hpa_replicas=spec.hpa_replicas,
+            rollout_surge=spec.rollout_surge,
             scheduler_names=spec.scheduler_names,
             pool_profile=spec.pool_profile.profile() if spec.pool_profile else _DEFAULTS.pool_profile,
         )

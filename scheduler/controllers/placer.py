@@ -29,6 +29,7 @@ from scheduler.state.classes import PodClass
 from scheduler.state.journal import Entry, Reader
 
 GATED = Waiting("Scheduling is blocked due to non-empty scheduling gates")
+_FORBIDDEN = "The API server would refuse it: "
 # A run may end early, and then the pods that were listed for it are listed again.
 _LONGEST_RUN = 8192
 # Up to this many classes, asking every rule is quicker than finding which of them matter.
@@ -38,6 +39,10 @@ _FEW_CLASSES = 8
 def _is_for_us(pod: PodClass, state: ClusterState) -> bool:
     names = state.settings.scheduler_names
     return not pod.spec.terminating and (not names or pod.spec.scheduler_name in names)
+
+
+def had_no_attempt(waiting: Waiting | None) -> bool:
+    return waiting is not None and (waiting == GATED or waiting.verdict.startswith(_FORBIDDEN))
 
 
 def is_ours(pod: Pod, state: ClusterState) -> bool:
@@ -120,13 +125,15 @@ class Placer(Controller):
 
     def _schedulable(self, due: dict[PodClass, list[Pod]]) -> dict[PodClass, list[Pod]]:
         """Set aside the pods that get no attempt."""
-        held = [each for each in due if each.spec.gates or not _is_for_us(each, self._state)]
+        held = [each for each in due if each.is_held_back or not _is_for_us(each, self._state)]
         for pod in sorted((pod for each in held for pod in due.pop(each)), key=lambda pod: pod.arrival):
             ours, pod_class = is_ours(pod, self._state), self._state.index.classes[pod.spec]
-            if ours and not pod_class.spec.gates:
+            if ours and not pod_class.is_held_back:
                 due.setdefault(pod_class, []).append(pod)
                 continue
-            self._wait(pod, GATED if ours else None)
+            refusal = pod_class.spec.forbidden
+            told = Waiting(f"{_FORBIDDEN}{refusal}.") if refusal else GATED
+            self._wait(pod, told if ours else None)
             if ours and self._observer is not None:
                 self._observer.gated(pod)
         return due

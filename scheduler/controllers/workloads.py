@@ -23,6 +23,7 @@ from models.specs import PodSpec, digest
 from scheduler.controllers import Controller
 from scheduler.framework.cycle import Cycle, RequestState
 from scheduler.state import ClusterState
+from scheduler.state.admission import admit
 from scheduler.state.journal import Entry, Reader
 
 _KINDS = (Deployment, ReplicaSet, ReplicationController, StatefulSet, Job)
@@ -150,7 +151,10 @@ class _Scaling:
     def _take_up_template(self, before: PodSpec) -> None:
         state, template = self._state, self._workload.template
         # Format 1 did not read do-not-disrupt, and sending the same manifest again must replace no pod.
-        is_same = replace(before, do_not_disrupt=template.do_not_disrupt) == template
+        before = replace(before, do_not_disrupt=template.do_not_disrupt)
+        is_same = replace(before, written=template.written) == template and admit(before, state) == admit(
+            template, state
+        )
         for pod in self._pods():
             if not is_same:
                 self._remove(pod, f"the template of {self._maker} changed")
@@ -198,7 +202,9 @@ class _Scaling:
 
     def _make(self, names: Iterable[str], count: int) -> None:
         state, workload = self._state, self._workload
-        revision = blake2b(digest(workload.template).encode(), digest_size=5).hexdigest()
+        revision = blake2b(
+            digest(replace(workload.template, written=None)).encode(), digest_size=5
+        ).hexdigest()
         # The labels that the controller would add, since rules such as matchLabelKeys read them.
         added = {
             "Deployment": {_TEMPLATE_HASH: revision},
@@ -208,6 +214,7 @@ class _Scaling:
         spec = replace(
             workload.template, labels=added | workload.template.labels, controller=self._controller
         )
+        spec = admit(spec, state)
         shared = None if isinstance(workload, StatefulSet) or not count else state.add_spec(spec)
         for name, arrival in zip(names, state.take("arrivals", count), strict=True):
             key = shared or state.add_spec(self._with_identity(spec, name.partition("/")[2]))

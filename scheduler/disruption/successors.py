@@ -105,7 +105,7 @@ class Successors(Controller):
 
     def _hand_over_all(self, controller: tuple[str, str]) -> None:
         cycle, state, index = self._cycle, self._state, self._state.index
-        classes = (each for each in index.by_controller.of(controller) if not each.spec.gates)
+        classes = (each for each in index.by_controller.of(controller) if not each.is_held_back)
         pods = (state.all(Pod)[name] for each in classes for name in index.pending.of(each))
         awaited = map(state.all(Eviction).__getitem__, sorted(index.moves.awaited[controller]))
         vacant = {each.name: each for each in awaited if has_left(each, state)}

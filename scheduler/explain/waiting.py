@@ -6,7 +6,7 @@ from models.explanations import Lack, Nearest
 from models.records import Pod, Waiting
 from scheduler.config import Config
 from scheduler.controllers.backoff import BIND_FAILED
-from scheduler.controllers.placer import GATED
+from scheduler.controllers.placer import had_no_attempt
 from scheduler.explain import Differs
 from scheduler.framework.context import PlacementContext
 from scheduler.framework.filter_runner import FilterRunner
@@ -22,7 +22,7 @@ def why_not_bought(waiting: Waiting) -> str | None:
         waiting.refusal
         or waiting.packing
         or waiting.retry
-        or waiting == GATED
+        or had_no_attempt(waiting)
         or BIND_FAILED in waiting.reasons
     ):
         return waiting.refusal or None

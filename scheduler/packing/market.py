@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 from msgspec.structs import replace
 
+from models.admission import LimitRange, RuntimeClass
 from models.batches import ProposedNode
 from models.labels import CAPACITY_TYPE, HOSTNAME, INSTANCE_TYPE, ZONE
 from models.machines import EC2NodeClass, MeasuredSize
@@ -16,12 +17,13 @@ from scheduler.packing.offers import Asked, Offer, cut_short, offers, own_keys
 from scheduler.placement.filters.node_affinity import wanted
 from scheduler.placement.filters.taints import tolerated
 from scheduler.state import ClusterState
+from scheduler.state.admission import admit
 from scheduler.state.classes import PodClass
 from scheduler.state.load import add_pods
 from scheduler.state.node_pools import fingerprints, measured_size, node_class, node_pools
 from scheduler.state.table import Ints, Mask, NodeTable
 
-_PRICED_BY = (InstanceType, DaemonSet, SetAside)
+_PRICED_BY = (InstanceType, DaemonSet, LimitRange, RuntimeClass, SetAside)
 # What the DaemonSet controller adds to its pods, besides what every pod gets.
 _DAEMON_TOLERATIONS = tuple(
     Toleration(f"node.kubernetes.io/{condition}", effect="NoSchedule", exists=True)
@@ -31,7 +33,7 @@ _DAEMON_TOLERATIONS = tuple(
 
 def daemon_charges(state: ClusterState, nodes: NodeTable) -> list[Purchase]:
     """For each node, a blank Purchase with what the DaemonSets that would run there take."""
-    templates = [daemon.template for _, daemon in sorted(state.all(DaemonSet).items())]
+    templates = [admit(daemon.template, state) for _, daemon in sorted(state.all(DaemonSet).items())]
     runs = np.zeros((nodes.size, len(templates)), bool)
     for position, template in enumerate(templates):
         pod = PodClass("", replace(template, tolerations=template.tolerations + _DAEMON_TOLERATIONS))

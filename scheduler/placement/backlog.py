@@ -79,7 +79,7 @@ class Backlog:
         for wait in index.changed_waits:
             if wait not in index.waits:
                 backlog._remove(wait)
-            elif wait not in backlog._filed and not wait.pod.spec.gates:
+            elif wait not in backlog._filed and not wait.pod.is_held_back:
                 backlog._add(wait)
         index.changed_waits = set()
         return backlog

@@ -32,7 +32,9 @@ from scheduler.controllers.workloads import expand_workloads
 from scheduler.disruption.adoption import adopt_launched
 from scheduler.disruption.reports import fail_eviction, interrupt
 from scheduler.framework.cycle import Cycle, Forbidden, RequestState
+from scheduler.requests.admitting import admit_again, admit_sent
 from scheduler.state import ClusterState
+from scheduler.state.admission import RULE_KINDS
 from scheduler.state.bridging import as_bridged, consolidation, is_bridged
 from scheduler.state.node_pools import node_pools
 
@@ -83,7 +85,11 @@ def apply_request(cycle: Cycle, request: RequestState, changes: Changes, config:
             "catalog, of any architecture and with no limit. maxHourlyCost: 0 stops all purchases"
         )
     arrivals = Arrivals(cycle, request)
-    if any(event.kind == DaemonSet.__name__ for event, _ in state.journal[start:]):
+    changed = {event.kind for event, _ in state.journal[start:]}
+    if not changed.isdisjoint(RULE_KINDS):
+        admit_again(state, request)
+    pods = admit_sent(state, request, pods, others)
+    if not changed.isdisjoint((DaemonSet.__name__, *RULE_KINDS)):
         arrivals.recharge_daemons()
     for record in others:
         if isinstance(record, Launch) and not record.adopt:

@@ -34,6 +34,7 @@ Value = TypeVar("Value")
 # Pools and sandboxes are left out, and workloads make no pods, since the record has their pods.
 _SETTING = {
     "EC2NodeClass",
+    *("LimitRange", "RuntimeClass"),
     *("Cluster", "InstanceType", "NodePool", "NodePoolPolicy", "DaemonSet", "PodDisruptionBudget"),
     *("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "Service", "Namespace"),
     *("PriorityClass", "PersistentVolume", "PersistentVolumeClaim", "StorageClass"),
@@ -201,7 +202,8 @@ class Recorded:
                 # A sandbox may claim a pool's pod at any time, and then it may not move.
                 spec = replace(life.spec, do_not_disrupt=True) if life.pod.pool else life.spec
                 key = digest(spec) if life.pod.pool else life.pod.spec
-                pod, specs[key] = Pod(life.name, key, node=life.fixed_to, bound=bool(life.fixed_to)), spec
+                pod = Pod(life.name, key, node=life.fixed_to, bound=bool(life.fixed_to), admitted=True)
+                specs[key] = spec
             if pod != life.sent:
                 if life.sent and (pod is None or life.sent.node != pod.node):
                     deleted.append(Reference("Pod", life.name))

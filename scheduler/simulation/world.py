@@ -167,4 +167,4 @@ class World:
             self._returning.add(name)
             self._deleted.append(Reference("Pod", name))
             self._applied = [each for each in self._applied if (each.kind, each.name) != ("Pod", name)]
-            self._applied.append(Pod(name, pod.spec, maker=pod.maker))
+            self._applied.append(Pod(name, pod.spec, maker=pod.maker, admitted=True))

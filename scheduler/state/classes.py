@@ -49,6 +49,11 @@ class PodClass:
         self.depends_on_others = bool(spec.spreads or spec.affinity or spec.anti_affinity or spec.groups)
 
     @property
+    def is_held_back(self) -> bool:
+        """Its pods get no attempt."""
+        return bool(self.spec.gates or self.spec.forbidden)
+
+    @property
     def weighted_preferences(self) -> Iterable[tuple[Term, int]]:
         return zip(self.preferences, (term.weight for term in self.spec.preferred_pod_terms), strict=True)
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from sortedcontainers import SortedList
 
+from models.admission import LimitRange, RuntimeClass
 from models.disruption import Eviction, Move, NodePoolPolicy, PodDisruptionBudget
 from models.labels import NODE_POOL
 from models.machines import EC2NodeClass, MeasuredSize
@@ -34,6 +35,8 @@ from scheduler.state.multimap import MultiMap, SelectorIndex
 from scheduler.state.table import Landing, NodeTable
 
 MARKET_KINDS = (
+    LimitRange,  # these two size a DaemonSet's pods
+    RuntimeClass,
     InstanceType,
     NodePool,
     NodePoolPolicy,
@@ -108,6 +111,7 @@ class ClusterIndex:
         # Classes that a ReplicaSet controls, by its "namespace/name" without the last part: its Deployment's.
         self.by_stem: MultiMap[str, PodClass] = MultiMap()
         self.replica_sets: MultiMap[tuple[str, str], str] = MultiMap()  # by namespace and controller
+        self.limit_ranges: MultiMap[str, str] = MultiMap()  # by namespace
         self.by_group: MultiMap[str, PodClass] = MultiMap()
         self.by_port: MultiMap[int, PodClass] = MultiMap()
         self.by_claim: MultiMap[tuple[str, str], PodClass] = MultiMap()  # by namespace and claim
@@ -198,7 +202,9 @@ class ClusterIndex:
                 self.attachments.file(record.node, record.name, present)
             elif isinstance(record, MARKET_KINDS):
                 self.market_cache.clear()
-                if type(record) is SetAside:
+                if type(record) is LimitRange:
+                    self.limit_ranges.file(record.name.partition("/")[0], record.name, present)
+                elif type(record) is SetAside:
                     file_timer(self.set_asides, record.until, record.name, present)
                 elif type(record) is MeasuredSize:
                     file_timer(self.measured_sizes, record.until, record.name, present)

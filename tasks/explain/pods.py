@@ -6,7 +6,7 @@ from typing import Literal
 from ledger.audit.decisions import Life, Stage
 from models.explanations import Bought, PodExplanation, Scoring, Wait
 from models.records import SETTINGS_NAME, Cluster, Node, Pod, Waiting
-from scheduler.controllers.placer import GATED
+from scheduler.controllers.placer import GATED, had_no_attempt
 from scheduler.explain import Differs
 from scheduler.explain.scoring import recorded_scoring, rescore
 from scheduler.explain.waiting import check_reasons, nearest_node, why_not_bought
@@ -143,7 +143,7 @@ def _earlier_wait(life: Life[Pod], packed: Stage[Pod]) -> Wait | None:
 def _wait(inquiry: Inquiry, life: Life[Pod], pod: Pod) -> Wait:
     assert pod.waiting is not None
     wait, now = _recorded_wait(pod.waiting), inquiry.view.revision
-    if pod.waiting == GATED or pod.is_parked:
+    if had_no_attempt(pod.waiting) or pod.is_parked:
         return wait
     # The packer's refusal comes later, and the nodes are not asked again for it.
     tried = next((stage for stage in life if stage.event.type == "pod.waiting"), None)
@@ -186,6 +186,8 @@ def _waits(pod: Pod, *, gone: bool) -> str:
     verb = "was still waiting when it was deleted" if gone else "is waiting"
     if pod.waiting == GATED:
         return f"{verb}: it has scheduling gates"
+    if had_no_attempt(pod.waiting):
+        return f"{verb}: the API server would refuse to create it"
     if pod.is_parked:
         return f"{verb}: its placement could not be carried out" + (
             "" if gone else ", and it will be tried again"

@@ -63,6 +63,9 @@ def one_of_each_kind():
         builders.manifest("v1", "Namespace", "team", **UNSENT),
         builders.manifest("scheduling.k8s.io/v1", "PriorityClass", "high", value=10),
         builders.manifest("v1", "Service", "web", spec={"selector": {"app": "web"}, "ports": [{"port": 80}]}),
+        builders.limit_range(max={"ephemeral-storage": "8Ei"})
+        | {"metadata": {"name": "most", "namespace": "team"}},
+        builders.runtime_class("kata", {"cpu": "250m"}, nodeSelector={"kata": "yes"}),
         builders.manifest("v1", "PersistentVolume", "disk", spec=volume),
         builders.manifest("v1", "PersistentVolumeClaim", "data", spec=claim),
         *(

@@ -262,7 +262,6 @@ def test_refused(document, message):
         (pod({"labels": {"podstow.io/group": "a"}}), "they are annotations"),
         (pod(affinity={"nodeAffinity": {"required": {}}}), REQUIRED),
         (pod(resourceClaims=[{"name": "gpu"}]), "resourceClaims is not honoured"),
-        (pod(runtimeClassName="kata"), "runtimeClassName is not honoured"),
     ],
 )
 def test_a_rule_that_would_be_lost_is_a_warning_that_fails_strict(document, message):

@@ -5,6 +5,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources:
+      - limitranges
       - namespaces
       - nodes
       - persistentvolumeclaims
@@ -18,6 +19,9 @@ rules:
     verbs: [list, watch]
   - apiGroups: [batch]
     resources: [jobs]
+    verbs: [list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
     verbs: [list, watch]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]

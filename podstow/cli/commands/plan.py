@@ -58,6 +58,13 @@ def plan(
             help="What one eviction counts as, in the catalog's currency.",
         ),
     ] = None,
+    hpa: Annotated[
+        Literal["Min", "Max"] | None,
+        typer.Option(
+            case_sensitive=False, help="Which end of a HorizontalPodAutoscaler's range to plan for."
+        ),
+    ] = None,
+    surge: Annotated[bool, typer.Option("--surge", help="Add the extra pods of each rollout.")] = False,
     config_file: options.ConfigFile = None,
     explain: Annotated[
         bool, typer.Option("--explain", help="Show how each node fared for each pod.")
@@ -109,6 +116,8 @@ def plan(
             pack_effort=effort,
             consolidation=consolidation,
             eviction_cost=eviction_cost,
+            hpa_replicas=hpa,
+            rollout_surge=surge or None,
         )
         moving = any(type(each) is Cluster and each.consolidation != "Never" for each in changes.apply)
         try:

@@ -13,14 +13,17 @@ from models.records import BatchSandbox, Claim, Pod, Pool, Template
 from models.specs import PodSpec
 from scheduler.controllers.sandboxes.causes import MOST_NAMED, Causes
 from scheduler.framework.cycle import Cycle, RequestState
+from scheduler.state import ClusterState
+from scheduler.state.admission import admit
 
 
-def spec_for(maker: Pool | BatchSandbox, template: Template) -> PodSpec:
+def spec_for(maker: Pool | BatchSandbox, template: Template, state: ClusterState) -> PodSpec:
     namespace, _, name = maker.name.partition("/")
     labels = template.spec.labels
     if isinstance(maker, Pool):
         labels = labels | {POOL_NAME: name, POOL_REVISION: template.revision}
-    return replace(template.spec, namespace=namespace, labels=labels, controller=f"{maker.kind}/{name}")
+    spec = replace(template.spec, namespace=namespace, labels=labels, controller=f"{maker.kind}/{name}")
+    return admit(spec, state)
 
 
 class PodMaker:
@@ -79,7 +82,7 @@ class PodMaker:
         self._make(model, [None] * count, self._requests(BatchSandbox, sandbox.name), None)
 
     def _model(self, maker: Pool | BatchSandbox, template: Template, request: str | None) -> Pod:
-        spec = self._cycle.state.add_spec(spec_for(maker, template))
+        spec = self._cycle.state.add_spec(spec_for(maker, template, self._cycle.state))
         return Pod(
             maker.name, spec, created=self._cycle.now, request=request, maker=f"{maker.kind}/{maker.name}"
         )

@@ -27,7 +27,7 @@ def _prune(state: ClusterState, sandbox: BatchSandbox) -> list[Pod]:
     unheld = state.sandbox_index.own_pods.get(sandbox.name, set()).difference(sandbox.pods)
     if not unheld:
         return []
-    spec = digest(spec_for(sandbox, sandbox.template)) if sandbox.template else None
+    spec = digest(spec_for(sandbox, sandbox.template, state)) if sandbox.template else None
     coming: list[Pod] = []
     pods = (state.all(Pod)[name] for name in unheld)
     for pod in sorted(pods, key=lambda pod: (pod.node is None, not pod.ready, age(pod))):

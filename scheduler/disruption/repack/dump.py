@@ -9,6 +9,7 @@ from models.batches import Changes
 from models.records import SETTINGS_NAME, Cluster, DaemonSet, Deployment, Named, Node, Pod, StatefulSet
 from models.specs import PodSpec
 from models.warnings import Warnings
+from scheduler.state.admission import ALREADY_ADMITTED
 
 R = TypeVar("R", bound=Named)
 
@@ -94,7 +95,7 @@ class Dump:
         specs = [self.specs[key] for key in dict.fromkeys(pod.spec for pod in pods)]
         resources = sorted({resource for spec in specs for resource in spec.requests})
         requests = {resource: max(spec.requests.get(resource, 0) for spec in specs) for resource in resources}
-        return replace(specs[0], requests=requests, node_terms=None, controller="")
+        return replace(specs[0], requests=requests, node_terms=None, controller="", written=ALREADY_ADMITTED)
 
     def _check_workloads(self, warnings: Warnings) -> None:
         """A dump that lacks a workload's pods would make their nodes look idle."""

@@ -113,7 +113,7 @@ class Scenario:
             spec = replace(spec, node_selector=spec.node_selector + key[1], terminating=False)
             self._lifted_specs[key] = digest(spec)
             self._specs[self._lifted_specs[key]] = spec
-        return Pod(pod.name, self._lifted_specs[key])
+        return Pod(pod.name, self._lifted_specs[key], admitted=True)
 
     def _unstated_rules(self, spec: PodSpec, node: str) -> Iterator[Requirement]:
         labels = self._labels[node]

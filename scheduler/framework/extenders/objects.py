@@ -34,7 +34,10 @@ def node_object(node: Node) -> Json:
 def pod_object(pod: Pod, spec: PodSpec, priority: int) -> Json:
     tolerations = [
         _filled(
-            key=each.key, operator="Exists" if each.exists else "Equal", value=each.value, effect=each.effect
+            key=each.key,
+            operator="Exists" if each.exists else each.comparison or "Equal",
+            value=each.value,
+            effect=each.effect,
         )
         for each in spec.tolerations
     ]

@@ -1,0 +1,67 @@
+"""Admission for the pods that a request sends, and for those that earlier rules refused."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from models.records import BatchSandbox, DaemonSet, Pod, Pool, Record, Workload
+from models.specs import PodSpec
+from models.warnings import Warnings
+from scheduler.framework.cycle import RequestState
+from scheduler.state import ClusterState
+from scheduler.state.admission import admit, missing_class
+
+
+def admit_sent(
+    state: ClusterState, request: RequestState, pods: list[Pod], others: list[Record]
+) -> list[Pod]:
+    """The pods as they are to be stored. Templates only get their warnings."""
+    warnings, admitted = Warnings(), []
+    classes: dict[str, tuple[str, str]] = {}
+    for pod in pods:
+        if pod.admitted:
+            pod = replace(pod, admitted=False)
+        elif not (pod.uid or pod.node):
+            if pod.spec not in classes:
+                after = admit(spec := state.specs[pod.spec], state)
+                classes[pod.spec] = (
+                    pod.spec if after is spec else state.add_spec(after),
+                    missing_class(spec, state),
+                )
+            key, missing = classes[pod.spec]
+            if missing:
+                warnings.add(_unknown(missing), f"Pod {pod.name}")
+            if key != pod.spec:
+                pod = replace(pod, spec=key)
+        admitted.append(pod)
+    for record in others:
+        for name, template in _templates(record):
+            if missing := missing_class(template, state):
+                warnings.add(_unknown(missing), name)
+            if isinstance(record, DaemonSet) and (refusal := admit(template, state).forbidden):
+                warnings.add(f"the API server would refuse its pods: {refusal}", name)
+    request.warnings += warnings.lines()
+    return admitted
+
+
+def admit_again(state: ClusterState, request: RequestState) -> None:
+    """The rules have changed. Pods that were admitted stay as they are, as in Kubernetes."""
+    pods, refused = state.all(Pod), []
+    for pod_class, names in state.index.pending.items():
+        if pod_class.spec.forbidden:
+            key = state.add_spec(admit(pod_class.spec, state))
+            refused += [(pods[name], key) for name in names if key != pod_class.digest]
+    for pod, key in sorted(refused, key=lambda pair: pair[0].arrival):
+        state.put("pod.updated", replace(pod, spec=key, waiting=None), request.id)
+        request.pods[pod.name] = None
+
+
+def _unknown(name: str) -> str:
+    return f"there is no RuntimeClass {name}, so its overhead, node selector and tolerations do not count"
+
+
+def _templates(record: Record) -> Iterator[tuple[str, PodSpec]]:
+    if isinstance(record, Workload | DaemonSet):
+        yield f"{record.kind} {record.name}", record.template
+    elif isinstance(record, Pool | BatchSandbox) and record.template:
+        yield f"{record.kind} {record.name}", record.template.spec
