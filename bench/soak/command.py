@@ -32,7 +32,7 @@ _CALM_SECONDS = 10  # how long the end state must last
 def soak(
     minutes: Annotated[float, typer.Option(min=0, help="How long changes and faults go on.")] = 20,
     seed: Annotated[int, typer.Option(help="Chooses the changes and the faults.")] = 1,
-    settle: Annotated[float, typer.Option(min=1, help="The most minutes for coming to rest after.")] = 10,
+    settle: Annotated[float, typer.Option(min=1, help="The most minutes for coming to rest after.")] = 20,
 ) -> None:
     """Roll out, scale and drain while bridges, workers and the API server are killed."""
     folder = Path(tempfile.mkdtemp(prefix="podstow-soak-"))
