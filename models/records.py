@@ -100,7 +100,7 @@ class Waiting(Frozen, frozen=True):
     reasons: dict[str, int] = {}
     packing: bool = False  # the packer has yet to answer
     refusal: str = ""  # why no node can be bought
-    retry: bool = False  # an extender is the cause, so it is tried again on a timer
+    retry: bool = False  # an extender or another pending pod is the cause, so it is tried again on a timer
     obstacle: Obstacle = ""  # what the refusal rests on, if it holds even for the pod alone
     full_pools: tuple[str, ...] = ()  # of a sandbox that says "*": the pools that lack nothing but room
 
@@ -189,7 +189,8 @@ class ReplicaSet(Workload, frozen=True): ...
 class ReplicationController(Workload, frozen=True): ...
 
 
-class StatefulSet(Workload, frozen=True): ...
+class StatefulSet(Workload, frozen=True):
+    claims: tuple[PersistentVolumeClaim, ...] = ()  # what its claim templates ask for, under their names
 
 
 class Job(Workload, frozen=True): ...

@@ -1,6 +1,7 @@
 """Volumes, their claims and their drivers, with the rules of binding that the engine and the bridge share."""
 
 from collections.abc import Iterable
+from datetime import datetime
 
 from models.selectors import matches, well_formed
 from models.specs import Labels, Named, NodeTerm, Selector
@@ -9,6 +10,8 @@ SELECTED_NODE = "volume.kubernetes.io/selected-node"
 BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
 BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
 BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
+DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+ATTACH_LIMIT = "attach-limit.podstow.io/"  # with a driver's name, it is a label of an instance type
 NO_PROVISIONER = "kubernetes.io/no-provisioner"
 # A volume's field for an in-tree disk, that disk's provisioner, and the CSI driver that serves both today.
 IN_TREE = (
@@ -61,6 +64,7 @@ class PersistentVolumeClaim(Named, frozen=True):
     unconfirmed: bool = False  # it names a volume, and the volume controller has yet to agree
     deleting: bool = False
     lost: bool = False
+    wants_default: bool = False  # it is unbound, and names no class, not even the empty one
 
     @property
     def fault(self) -> str | None:
@@ -93,6 +97,8 @@ class StorageClass(Named, frozen=True):
     provisioner: str
     delayed: bool = False  # WaitForFirstConsumer
     topologies: tuple[NodeTerm, ...] = ()  # none: anywhere
+    default: bool = False
+    created: datetime | None = None  # of a default one, since the newest counts
 
     @property
     def driver(self) -> str:

@@ -14,6 +14,7 @@ from scheduler.controllers.nodes.shortcuts import Shortcuts
 from scheduler.controllers.nodes.timers import Launches, Releaser
 from scheduler.controllers.placer import Placer
 from scheduler.controllers.sandboxes.reconcile import Sandboxes
+from scheduler.controllers.volumes import Volumes
 from scheduler.controllers.workloads import Workloads
 from scheduler.disruption.moves import Moves
 from scheduler.disruption.starting import take_search
@@ -178,6 +179,7 @@ def _controllers(cycle: Cycle, sandboxes: Sandboxes) -> list[Controller]:
         Backoffs(cycle),
         Workloads(cycle),
         sandboxes,
+        Volumes(cycle),
         Successors(cycle),
         Placer(cycle),
         Moves(cycle),

@@ -12,6 +12,7 @@ _OPTIONAL = {
     "LimitRange": "warm pods and DaemonSets are sized without their namespace's defaults",
     "RuntimeClass": "warm pods and DaemonSets are planned without their runtime's overhead and rules",
     "storage.k8s.io": "unbound volume claims may wait for ever, and attach limits may be passed",
+    "karpenter.k8s.aws": "a node may be ordered in a zone where its node class has no subnet",
     "policy": "moves are planned without PodDisruptionBudgets, which only the API server then enforces",
 }
 

@@ -12,9 +12,10 @@ import msgspec
 from bridge.kube.kinds import RESOURCES, Object
 from models.kinds import is_ours
 from models.labels import DELETION_COST, DO_NOT_DISRUPT, OUR_DELETION_COST, POOL_NAME, SAFE_TO_EVICT
-from models.storage import BETA_CLASS, BIND_COMPLETED, IN_TREE, SELECTED_NODE
+from models.storage import BETA_CLASS, BIND_COMPLETED, DEFAULT_CLASS, IN_TREE, SELECTED_NODE
 
 _MIRROR = "kubernetes.io/config.mirror"
+_STORAGE_ANNOTATIONS = (SELECTED_NODE, BIND_COMPLETED, BETA_CLASS, DEFAULT_CLASS)
 _COSTS = (DELETION_COST, OUR_DELETION_COST)
 _DOMAINS = ("karpenter.sh", "opensandbox.io")
 # What the service reads or warns of. A test holds these to its shapes, which are slow to import.
@@ -143,7 +144,7 @@ def _drop_annotations(metadata: Object) -> None:
         metadata["annotations"] = {
             key: value
             for key, value in annotations.items()
-            if key in (_MIRROR, SELECTED_NODE, BIND_COMPLETED, BETA_CLASS, SAFE_TO_EVICT, DELETION_COST)
+            if key in (_MIRROR, *_STORAGE_ANNOTATIONS, SAFE_TO_EVICT, DELETION_COST)
             or key.partition("/")[0].endswith(_DOMAINS)
             or is_ours(key)
         }

@@ -128,13 +128,17 @@ class ClaimSpec(_Terms):
     selector: LabelSelector | None = None
 
 
-class PersistentVolumeClaim(Manifest):
+class ClaimTemplate(Shape):
+    unread = names("apiVersion kind")
     metadata: StorageMetadata
     spec: ClaimSpec = Field(default_factory=ClaimSpec)
     status: Status | None = None
 
     def record(self) -> storage.PersistentVolumeClaim:
         metadata, spec, phase = self.metadata, self.spec, self.status.phase if self.status else ""
+        names_class = (
+            "storage_class_name" in spec.model_fields_set or storage.BETA_CLASS in metadata.annotations
+        )
         completed = storage.BIND_COMPLETED in metadata.annotations
         return storage.PersistentVolumeClaim(
             metadata.full_name,
@@ -147,8 +151,14 @@ class PersistentVolumeClaim(Manifest):
             # A manifest written by hand has neither a phase nor the annotation, and is taken at its word.
             unconfirmed=bool(spec.volume_name) and phase == "Pending" and not completed,
             lost=phase == "Lost",
+            wants_default=not (spec.volume_name or names_class),
             **spec.shared_fields(metadata),
         )
+
+
+class PersistentVolumeClaim(ClaimTemplate, Manifest):
+    unread = Manifest.unread
+    metadata: StorageMetadata
 
 
 class TopologyExpression(Rule):
@@ -172,11 +182,14 @@ class StorageClass(Manifest):
     allowed_topologies: tuple[Topology, ...] = ()
 
     def record(self) -> storage.StorageClass:
+        default = str(self.metadata.annotations.get(storage.DEFAULT_CLASS)).lower() == "true"
         return storage.StorageClass(
             self.metadata.name,
             self.provisioner,
             delayed=self.volume_binding_mode == "WaitForFirstConsumer",
             topologies=tuple(each.term() for each in self.allowed_topologies),
+            default=default,
+            created=self.metadata.creation_timestamp if default else None,
         )
 
 

@@ -5,11 +5,12 @@ from typing import Any, ClassVar, Self
 from pydantic import model_validator
 
 from models import records
-from models.manifests.fields import Count, FieldError, Flag, LabelMap, Name
+from models.manifests.fields import Count, FieldError, Flag, LabelMap
 from models.manifests.metadata import Manifest
 from models.manifests.pod_specs import PodTemplate
 from models.manifests.rules import LabelSelector, equalities, selector
 from models.manifests.shapes import Rule, Shape, names
+from models.manifests.storage import ClaimTemplate
 
 
 class TemplateSpec(Shape):
@@ -67,15 +68,6 @@ class Ordinals(Rule):
     start: Count = 0
 
 
-class ClaimMetadata(Shape):
-    unread = names("namespace labels annotations creationTimestamp")
-    name: Name
-
-
-class ClaimTemplate(Shape):
-    metadata: ClaimMetadata
-
-
 class StatefulSetSpec(ReplicatedSpec):
     unread = TemplateSpec.unread | names(
         "serviceName podManagementPolicy persistentVolumeClaimRetentionPolicy"
@@ -88,11 +80,13 @@ class StatefulSet(_Selecting):
     spec: StatefulSetSpec
 
     def record(self) -> records.StatefulSet:
+        templates = self.spec.volume_claim_templates
         return records.StatefulSet(
             **self._common(),
             replicas=self.spec.replicas,
             first_ordinal=self.spec.ordinals.start if self.spec.ordinals else 0,
-            claim_templates=tuple(each.metadata.name for each in self.spec.volume_claim_templates),
+            claim_templates=tuple(each.metadata.name for each in templates),
+            claims=tuple(each.record() for each in templates if "spec" in each.model_fields_set),
         )
 
 

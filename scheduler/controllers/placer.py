@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from models.disruption import Eviction
 from models.records import InstanceType, Pod, Waiting
 from scheduler.controllers import Controller, retries
+from scheduler.controllers.lookahead import KEPT, contenders, plan_domains
 from scheduler.controllers.second_look import SecondLook
 from scheduler.framework.context import PlacementContext
 from scheduler.framework.cycle import Cycle
@@ -54,7 +55,11 @@ def is_ours(pod: Pod, state: ClusterState) -> bool:
 
 def _untried(entries: list[Entry]) -> set[str]:
     records = (event.record for event, _ in entries)
-    return {pod.name for pod in records if type(pod) is Pod and pod.node is None and pod.waiting is None}
+    pending = (pod for pod in records if type(pod) is Pod and pod.node is None)
+    # A pod that was kept off a node so that one would be bought for it may have that node after all.
+    return {
+        pod.name for pod in pending if not (told := pod.waiting) or (told.refusal and KEPT in told.reasons)
+    }
 
 
 def _same_answer(one: Waiting, other: Waiting) -> bool:
@@ -90,11 +95,39 @@ class Placer(Controller):
         state = self._state
         framework = Framework(PlacementContext(state), self._profile)
         self._second_look = SecondLook(self._cycle, entries, framework)
-        due = self._due(retried | _untried(entries))
-        lines = self._line_up(self._schedulable(due), framework.context)
+        due = self._schedulable(self._due(retried | _untried(entries)))
+        if pods := contenders(state, due):
+            due = self._place_by_plan(due, pods)
+            framework = Framework(PlacementContext(state), self._profile)
+        self._tell(self._serve(due, framework), framework)
+
+    def _place_by_plan(self, due: dict[PodClass, list[Pod]], pods: list[Pod]) -> dict[PodClass, list[Pod]]:
+        """Rehearse the round, and steer the pods if it strands one. Gives those that are still due."""
+        state, observer = self._state, self._observer
+        with state.trial():
+            self._observer, framework = None, Framework(PlacementContext(state), self._profile)
+            lines = self._line_up(due, framework.context)
+            serve(lines, partial(self._attempt, framework), framework.counts_any, framework.depends_on_others)
+            landed = {pod.name: node for pod in pods if (node := state.all(Pod)[pod.name].node)}
+        self._observer = observer
+        if (plan := plan_domains(state, self._profile, pods, landed)) is None:
+            return due
+        framework = Framework(PlacementContext(state), plan.added_to(self._profile))
+        for_packer, rest = [], {}
+        for line in self._serve(due, framework):
+            left = [pod for _, pod in line.entries]
+            if state.all(InstanceType) and not any(pod.waiting and pod.waiting.refusal for pod in left):
+                for_packer.append(line)
+            else:
+                rest[line.pod] = left
+        self._tell(for_packer, framework)
+        return rest
+
+    def _serve(self, due: dict[PodClass, list[Pod]], framework: Framework) -> list[Line[Pod]]:
+        lines = self._line_up(due, framework.context)
         if len(lines) > _FEW_CLASSES:
-            framework.batch_profile = narrowed(self._profile, framework.context)
-        stuck = serve(
+            framework.batch_profile = narrowed(framework.profile, framework.context)
+        return serve(
             lines,
             partial(self._attempt_with_extenders, framework)
             if self._cycle.calls.extenders
@@ -104,8 +137,12 @@ class Placer(Controller):
             # An observer is shown each pod's verdicts, and an extender is asked about each.
             None if self._observer or self._cycle.calls.extenders else partial(self._attempt_run, framework),
         )
+
+    def _tell(self, stuck: list[Line[Pod]], framework: Framework) -> None:
         for line in stuck:
             verdict = framework.filters(line.pod).verdict()
+            if KEPT in verdict.reasons:  # the other pod may go, which no refusal's hints would show
+                verdict, self._cycle.wants_retry = replace(verdict, retry=True), True
             if self._observer is not None:
                 self._observer.refused([pod for _, pod in line.entries], line.pod, framework)
             for _, pod in line.entries:

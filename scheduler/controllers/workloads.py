@@ -199,6 +199,17 @@ class _Scaling:
             )
         absent = [name for name in wanted if name not in pods]
         self._make(absent, len(absent))
+        self._make_claims(wanted.keys() - set(strangers))
+
+    def _make_claims(self, pods: Iterable[str]) -> None:
+        """They outlive their pods and the StatefulSet, as they do by default."""
+        assert isinstance(self._workload, StatefulSet)
+        for pod in sorted(pods) if self._workload.claims else ():
+            for template in self._workload.claims:
+                name = f"{self._namespace}/{template.name.partition('/')[2]}-{pod.partition('/')[2]}"
+                if self._state.get(template.kind, name) is None:
+                    claim = replace(template, name=name)
+                    self._state.put("persistentvolumeclaim.created", claim, self._request_id)
 
     def _make(self, names: Iterable[str], count: int) -> None:
         state, workload = self._state, self._workload

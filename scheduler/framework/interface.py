@@ -30,12 +30,21 @@ class Peers(NamedTuple):
     may_lead: bool = False  # it wants company, but may go first while there is none anywhere
 
 
+class Use(NamedTuple):
+    """What a check counts that no request names. The packer adds it up as it does a resource."""
+
+    resource: str
+    amount: int
+    limits: Ints  # by node
+
+
 class Check(Struct, frozen=True):
     reason: str
     passes: Callable[[Rows], Numbers]  # true where a node passes; asked about all rows unless Reach.NODE
     reach: Reach = Reach.NONE
     peers: Peers | None = None
     always_reported: bool = False  # even by a node that fails an earlier check of the same filter
+    use: Use | None = None
 
     def allows(self, row: int) -> bool:
         """Whether one node passes."""

@@ -5,7 +5,7 @@ real ones, and the placement filters say which domain each pod may have. The pac
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from scheduler.framework.priority import priority
 from scheduler.framework.runtime import Framework
 from scheduler.packing.fitting import Fitting
 from scheduler.packing.units import Unit
+from scheduler.placement.backtracking import Backtracking, Variable
 from scheduler.placement.filters.node_affinity import wanted
 from scheduler.placement.filters.taints import tolerated
 from scheduler.placement.queue import line_up, serve
@@ -39,7 +40,8 @@ def assign_domains(units: list[Unit], fitting: Fitting, rank: Ranker | None = No
     with fitting.state.trial():
         domains = _DomainChooser(fitting, keys, involved)
         settling = [unit for unit in units if not involved.isdisjoint(unit.mix)]
-        stuck = domains.settle_all(settling)
+        if stuck := domains.settle_all(settling):
+            stuck = domains.rescue(settling, stuck)
         if rank and len(domains.masks) > 1:
             domains.improve([unit for unit in units if unit not in stuck], rank)
         return list(stuck.items())
@@ -96,6 +98,24 @@ class _DomainChooser:
                 self.framework.depends_on_others,
             )
         return {unit: self._reasons[line.entries[0][1]] for line in stuck for _, unit in line.entries}
+
+    def rescue(self, units: list[Unit], stuck: dict[Unit, str]) -> dict[Unit, str]:
+        """Give units other domains where that lets a stuck one in. Returns those that are still stuck."""
+        masks: dict[Hashable, Mask] = {id(mask): mask for mask in self.masks}
+        variables = {
+            Variable(
+                unit.pods,
+                set(unit.mix),
+                [id(domain) for _, domain in self._choices_for(unit)],
+                None if unit in stuck else id(unit.domain),
+            ): unit
+            for unit in units
+        }
+        search = Backtracking(self.framework, lambda each, key: self._settle(variables[each], masks[key]))
+        search.rescue(list(variables))
+        for variable, unit in variables.items():
+            unit.domain = masks.get(variable.found)
+        return {unit: reason for unit, reason in stuck.items() if unit.domain is None}
 
     def improve(self, units: list[Unit], rank: Ranker) -> None:
         """Take the first of the ranked ways that the filters allow, if one is found soon."""

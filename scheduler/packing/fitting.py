@@ -15,7 +15,7 @@ from scheduler.packing.market import Market
 from scheduler.placement.filters import resources
 from scheduler.state import ClusterState
 from scheduler.state.classes import PodClass
-from scheduler.state.table import ALL, Mask
+from scheduler.state.table import ALL, Ints, Mask
 
 Mix = Mapping[PodClass, int]  # the pods of one node
 
@@ -48,6 +48,7 @@ class Fitting:
         self._context = PlacementContext(state, self.market.table)
         self._needs: dict[PodClass, Needs] = {}
         self._masks: dict[bytes, Mask] = {}
+        self.other_room: dict[str, Ints] = {}  # by offer, of what the filters count besides requests
 
     @cached_property
     def limits(self) -> PurchaseLimits:
@@ -78,6 +79,8 @@ class Fitting:
                     admitted = admitted & check.passes(ALL)
             counts = self._sizer(pod).counts
             request = {name: amount for name, amount in pod.spec.requests.items() if counts(name)}
+            for use in filter(None, (check.use for check in filters.checks)):
+                request[use.resource], self.other_room[use.resource] = use.amount, use.limits
             self._needs[pod] = Needs(request | {"pods": 1}, self.shared(admitted), filters.peers)
         return self._needs[pod]
 
@@ -98,11 +101,15 @@ class Fitting:
             first = first & mask
         return self.shared(first) if others else first
 
+    def room(self, resource: str) -> Ints:
+        """By offer, after DaemonSets."""
+        other = self.other_room.get(resource)
+        return self.market.table.column(resource).free if other is None else other
+
     def roomy(self, request: Resources) -> Mask:
-        table = self.market.table
-        mask = table.everywhere
+        mask = self.market.table.everywhere
         for resource, amount in request.items():
-            mask = mask & (table.column(resource).free >= amount if amount <= MAX_AMOUNT else False)
+            mask = mask & (self.room(resource) >= amount if amount <= MAX_AMOUNT else False)
         return mask
 
     def holding(self, mix: Mix) -> Mask:

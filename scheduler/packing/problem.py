@@ -123,5 +123,5 @@ def make_problem(units: list[Unit], fitting: Fitting) -> Problem:
                 (amounts, id(admitted), id(unlocated), demand.shares, rank), demand
             )
         by_mix[mix_key].units.append(unit)
-    room = np.stack([fitting.market.table.column(resource).free for resource in resources], axis=1)
+    room = np.stack([fitting.room(resource) for resource in resources], axis=1)
     return Problem(fitting.market, resources, np.maximum(room, 0), list(demands.values()), caps)

@@ -112,16 +112,16 @@ def _rule_cause(name: str, reason: str, pod: PodClass, pool: NodePool, left: Mas
 
 
 def _shortfall(pod: PodClass, pool: NodePool, left: Mask, fitting: Fitting) -> str:
-    table, request, rows = fitting.market.table, fitting.needs(pod).request, np.flatnonzero(left)
+    request, rows = fitting.needs(pod).request, np.flatnonzero(left)
     lacking = sum(
-        np.maximum(1 - table.column(name).free[rows] / amount, 0) for name, amount in sorted(request.items())
+        np.maximum(1 - fitting.room(name)[rows] / amount, 0) for name, amount in sorted(request.items())
     )
     nearest = int(rows[np.argmin(lacking)])
     gaps = [
         f"{amount_text(name, amount - free)} {name} (it has {amount_text(name, free)} for pods, "
         f"and the pod needs {amount_text(name, amount)})"
         for name, amount in sorted(request.items())
-        if (free := max(0, int(table.column(name).free[nearest]))) < amount
+        if (free := max(0, int(fitting.room(name)[nearest]))) < amount
     ]
     type_name = fitting.market.offers[nearest].type.name
     size = measured_size(fitting.state, pool, type_name)

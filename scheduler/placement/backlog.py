@@ -49,9 +49,9 @@ def _purchase_hints(wait: Wait, refusals: list[Refusal]) -> set[Hint]:
     """What could change the packer's answer, besides the catalog and the NodePools."""
     if wait.obstacle is None:
         return set()
-    if wait.obstacle:
-        refusals = [each for each in refusals if all(hint.change is Change.OBJECT for hint in each.hints)]
     found = {hint for each in refusals for hint in each.hints}
+    if wait.obstacle:
+        found = {hint for hint in found if hint.change is Change.OBJECT}
     return found if wait.obstacle == "offerings" else found | {LIMIT_EASED}
 
 

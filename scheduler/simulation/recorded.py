@@ -37,7 +37,7 @@ _SETTING = {
     *("LimitRange", "RuntimeClass"),
     *("Cluster", "InstanceType", "NodePool", "NodePoolPolicy", "DaemonSet", "PodDisruptionBudget"),
     *("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "Service", "Namespace"),
-    *("PriorityClass", "PersistentVolume", "PersistentVolumeClaim", "StorageClass"),
+    *("PriorityClass", "PersistentVolume", "PersistentVolumeClaim", "StorageClass", "CSINode"),
 }
 
 

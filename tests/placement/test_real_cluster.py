@@ -235,7 +235,7 @@ def test_a_pod_waits_for_its_volume_and_then_goes_where_that_is():
     mounts = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
     bench = Bench(bridge(), CATALOG, node("a", zone="y"), node("b", zone="z"), ours("p", volumes=mounts))
     bench.send(manifest("v1", "PersistentVolumeClaim", "data", spec={"volumeName": "disk"}))
-    assert "missing or unbound" in bench.pod("p").waiting.verdict
+    assert "bound to non-existent pv(s)" in bench.pod("p").waiting.verdict
     assert list(bench.state.all(Node)) == ["a", "b"]
     bench.send(manifest("v1", "PersistentVolume", "disk", labels={ZONE: "z"}))
     assert bench.pod("p").node == "b"

@@ -42,7 +42,7 @@ def test_a_class_chooses_the_zone_of_a_running_node_and_of_a_bought_one():
 
 
 def test_a_volume_serves_one_claim_and_a_waiting_pod_gets_the_next():
-    bench = Bench(CLUSTER, local_class(), volume("one", "b"))
+    bench = Bench(BRIDGE, CLUSTER, local_class(), volume("one", "b"))
     assert NO_VOLUME in messages(bench.send(user("p"), user("q")))["q"]
     assert NO_VOLUME in messages(bench.send(user("r")))["r"]
     bench.send(volume("two", "a"))

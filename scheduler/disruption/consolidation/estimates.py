@@ -55,6 +55,8 @@ class Estimator:
         self._free = np.array(
             [np.maximum(nodes.column(name).free, 0) for name in self._problem.resources], float
         )
+        # Attach slots are left for the filters to judge, when the guess is made a move.
+        self._free[[name in self._fleet.fitting.other_room for name in self._problem.resources]] = 1e9
         self._whole = np.array([nodes.column(name).divisor for name in self._problem.resources[:2]])
 
     def _shape_of(self, lot: Lot) -> _Shape:

@@ -1,16 +1,23 @@
 """How many volumes of a CSI driver a node can have attached."""
 
 from collections import Counter, defaultdict
-from functools import cached_property
+from functools import partial
 
 import numpy as np
 
-from models.labels import HOSTNAME, INSTANCE_TYPE
+from models.labels import INSTANCE_TYPE
 from models.records import Node
 from models.specs import MAX_AMOUNT, PodSpec
-from models.storage import NO_PROVISIONER, CSINode, PersistentVolume, StorageClass, VolumeAttachment
+from models.storage import (
+    ATTACH_LIMIT,
+    NO_PROVISIONER,
+    CSINode,
+    PersistentVolume,
+    StorageClass,
+    VolumeAttachment,
+)
 from scheduler.framework.context import Classes, PlacementContext
-from scheduler.framework.interface import Check, Peers, Reach
+from scheduler.framework.interface import Check, Reach, Use
 from scheduler.framework.refusal import ANY_POD_LEFT, Change, Refusal, hints, volume_claim_topics
 from scheduler.placement.filters.volume_supply import candidates, claims_of
 from scheduler.state import ClusterState
@@ -57,7 +64,11 @@ def _limits(driver: str, context: PlacementContext) -> Ints:
     lowest = min(reported.values(), default=MAX_AMOUNT)
 
     def expected(node: Node) -> int:
-        return by_type.get(node.labels.get(INSTANCE_TYPE), lowest) if node.purchase else MAX_AMOUNT
+        stated = node.labels.get(ATTACH_LIMIT + driver, "")
+        if not (node.purchase or stated):
+            return MAX_AMOUNT
+        assumed = min(int(stated), MAX_AMOUNT) if stated.isdecimal() else lowest
+        return by_type.get(node.labels.get(INSTANCE_TYPE), assumed)
 
     return np.array([reported.get(node.name, expected(node)) for node in context.nodes.nodes], np.int64)
 
@@ -75,7 +86,7 @@ class _Slots:
         self._seen = len(nodes.moves)
         if not self.is_limited:
             return
-        for pod in self._mounting & state.index.placed:
+        for pod in Classes().union(*state.index.by_claim.values()) & state.index.placed:
             for node in pod.nodes.keys() & nodes.rows.keys():
                 self._count_pod(nodes.rows[node], pod, pod.nodes[node])
         for node in state.index.attachments.keys() & nodes.rows.keys():
@@ -85,14 +96,6 @@ class _Slots:
                     volume := state.all(PersistentVolume).get(attachment.volume)
                 ):
                     self._count(nodes.rows[node], _identity(volume), 1)
-
-    @cached_property
-    def _mounting(self) -> Classes:
-        return Classes().union(*self._state.index.by_claim.values())
-
-    @cached_property
-    def rivals(self) -> Classes:
-        return frozenset(pod for pod in self._mounting if self._driver in _volumes(pod.spec, self._state))
 
     def fit(self, volumes: set[str], rows: Rows) -> Numbers:
         moves = self._nodes.moves
@@ -119,26 +122,19 @@ class NodeVolumeLimits:
     name = "NodeVolumeLimits"
 
     def checks(self, pod: PodClass, context: PlacementContext) -> list[Check]:
-        if not pod.spec.claims or not context.state.all(CSINode):
+        if not pod.spec.claims:
             return []
         by_driver: dict[str, _Slots] = context.notes.setdefault(self.name, {})
         checks = []
         for driver, volumes in sorted(_volumes(pod.spec, context.state).items()):
+            if not (context.state.all(CSINode) or context.nodes.domains(ATTACH_LIMIT + driver).numbers):
+                continue
             if driver not in by_driver:
                 by_driver[driver] = _Slots(driver, context)
-            if by_driver[driver].is_limited:
-                checks += self._checks(by_driver[driver], volumes, context)
+            if (slots := by_driver[driver]).is_limited:
+                use = Use(f"volumes of {driver}", len(volumes), slots.limits)
+                checks.append(Check(_REASON, partial(slots.fit, volumes), Reach.NODE, use=use))
         return checks
-
-    def _checks(self, slots: _Slots, volumes: set[str], context: PlacementContext) -> list[Check]:
-        nodes = context.nodes
-        room = Check(_REASON, lambda rows: slots.fit(volumes, rows), Reach.NODE)
-        if nodes is context.state.table or not (enough := slots.limits[slots.limits >= len(volumes)]).size:
-            return [room]
-        # The packer counts pods. Each allows as many as would fit if all had its own number of volumes, so
-        # the one with the most keeps a new node within the limit.
-        most = int(enough.min()) // len(volumes) - 1
-        return [room, Check(_REASON, nodes.everywhere.__getitem__, peers=Peers(slots.rivals, HOSTNAME, most))]
 
     def refusals(self, pod: PodClass) -> list[Refusal]:
         if not pod.spec.claims:

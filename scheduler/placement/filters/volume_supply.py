@@ -44,6 +44,10 @@ def reach(volume: PersistentVolume, nodes: NodeTable) -> Mask:
     return _meeting(terms, nodes)
 
 
+def allowed(storage_class: StorageClass, nodes: NodeTable) -> Mask:
+    return _meeting(storage_class.topologies, nodes) if storage_class.topologies else nodes.everywhere
+
+
 def candidates(claim: PersistentVolumeClaim, state: ClusterState) -> list[PersistentVolume]:
     if claim.selected_node:
         return []
@@ -143,7 +147,7 @@ class Prospects:
         nodes = self._context.nodes
         if storage_class.provisioner in ("", NO_PROVISIONER):
             return ~nodes.everywhere
-        return _meeting(storage_class.topologies, nodes) if storage_class.topologies else nodes.everywhere
+        return allowed(storage_class, nodes)
 
     def _with_room(self, claim: PersistentVolumeClaim, storage_class: StorageClass) -> Mask:
         state, nodes = self._context.state, self._context.nodes

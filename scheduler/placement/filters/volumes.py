@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from models.labels import BETA_REGION, BETA_ZONE, HOSTNAME, REGION, ZONE
 from models.records import PersistentVolume, PersistentVolumeClaim
 from models.specs import PodSpec, Requirement
-from models.storage import deleted_claim, in_binding_order, lost_claim, missing_claim
+from models.storage import StorageClass, deleted_claim, in_binding_order, lost_claim, missing_claim
 from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import Check, Peers, Reach, Veto, fixed
 from scheduler.framework.refusal import (
@@ -19,7 +19,7 @@ from scheduler.framework.refusal import (
     hints,
     volume_claim_topics,
 )
-from scheduler.placement.filters.volume_supply import Prospects, claims_of, is_delayed, reach
+from scheduler.placement.filters.volume_supply import Prospects, allowed, claims_of, is_delayed, reach
 from scheduler.state import ClusterState
 from scheduler.state.bridging import is_bridged
 from scheduler.state.classes import PodClass
@@ -117,6 +117,12 @@ class VolumeBinding:
                 if claim is None:
                     raise Veto(missing_claim(name))
                 raise Veto(_NO_SUCH_VOLUME if claim.volume and not claim.unconfirmed else _IMMEDIATE)
+            elif (
+                claim
+                and not claim.volume
+                and (storage_class := state.all(StorageClass).get(claim.storage_class))
+            ):
+                mask = mask & allowed(storage_class, context.nodes)
         if not delayed:
             return fixed(_UNREACHABLE, mask)
         prospects = Prospects(in_binding_order(delayed.values()), context)
@@ -131,8 +137,8 @@ class VolumeBinding:
             fault(name) for name in pod.spec.claims for fault in (missing_claim, deleted_claim, lost_claim)
         ]
         return [
-            *_refusals(self.name, pod, _UNREACHABLE, _NO_SUCH_VOLUME, *dict.fromkeys(faults)),
-            *_refusals(self.name, pod, _IMMEDIATE, also=(Hint(Change.OBJECT, "StorageClass"),)),
+            *_refusals(self.name, pod, _NO_SUCH_VOLUME, *dict.fromkeys(faults)),
+            *_refusals(self.name, pod, _UNREACHABLE, _IMMEDIATE, also=(Hint(Change.OBJECT, "StorageClass"),)),
             *_refusals(self.name, pod, _NO_VOLUME, _NO_STORAGE, also=_SUPPLY + _RIVALS),
         ]
 
