@@ -4,8 +4,12 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate \
 	--custom-compile-command "make pins" pyproject.toml
+LOWEST := $(VENV)/lowest
+# Between them, these use each dependency.
+CROSS_SECTION := tests/cli/test_plan.py tests/cli/test_client.py tests/input/test_file_input.py \
+	tests/disruption/test_budgets.py tests/ledger/test_schema.py tests/worker/test_redis.py tests/bridge/test_dump.py
 
-.PHONY: help install demo test lint format docs pins
+.PHONY: help install demo test lowest lint format docs pins
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
@@ -20,6 +24,16 @@ test: $(VENV)/.dev ## Run the tests; ARGS goes to pytest
 	@$(BIN)/python -m compileall -q $(patsubst %/__init__.py,%,$(wildcard */__init__.py))
 	@# More workers than two cores have, since many tests mostly wait for a server.
 	$(BIN)/python -m pytest -n 4 $(ARGS)
+
+lowest: | $(BIN)/pip ## Run some tests on the lowest versions that pyproject.toml allows
+	$(PIP) uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --requirement pyproject.toml
+	@# The tests' own tools have no floors, and must not raise those of the product.
+	$(BIN)/uv pip freeze --quiet --python $(LOWEST) > $(LOWEST)/versions.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/versions.txt --editable . \
+		hypothesis pytest pytest-xdist
+	$(LOWEST)/bin/python -m pytest $(or $(ARGS),$(CROSS_SECTION))
 
 lint: $(VENV)/.dev ## Check style, types and imports
 	$(BIN)/ruff check .
