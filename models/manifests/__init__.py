@@ -63,15 +63,18 @@ def reference(kind: str, name: str, namespace: str | None = None) -> Reference:
 
 @collector_paused()
 def _read_sources(reader: Reader, sources: Iterable[Source], limits: Limits) -> Changes:
-    size_bytes = 0
+    size_bytes, manifests = 0, []
     for source in sources:
         size_bytes += len(source.data)
         if size_bytes > limits.size_bytes:
             message = f"the input is over {limits.size_bytes:,} bytes (PODSTOW_MAX_BODY_MIB)"
             raise InputError([Problem(source.name, message=message)])
+        earlier = reader.objects
         try:
             reader.read(source.name, documents(source, limits))
         except Unreadable as error:
             reader.refuse(Problem(source.name, error.place, message=str(error)))
-    reader.warn_if_empty()
+        if not source.is_catalog:
+            manifests.append((source.name, reader.objects - earlier))
+    reader.warn_if_empty(manifests)
     return reader.changes()

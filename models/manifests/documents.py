@@ -21,6 +21,7 @@ _UNDECODABLE = (msgspec.DecodeError, RecursionError, ValueError, ArithmeticError
 encode_json = msgspec.json.Encoder(decimal_format="number").encode
 _STARTS_LIKE_JSON = re.compile(rb"\s*[{\[]")
 _STARTS_LIKE_AN_ARRAY = re.compile(rb"\s*\[")
+_LOG_START, _LOG_END = b"\n==== START logs for container ", b"==== END logs for container "
 _SPACE = re.compile(r"\s*")
 _SQUARE_BRACKETS = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"{}[]'))
@@ -31,6 +32,10 @@ class Source:
     name: str
     data: bytes
     catalog: bool = False  # a CSV catalog, whatever its name
+
+    @property
+    def is_catalog(self) -> bool:
+        return self.catalog or self.name.lower().endswith(".csv")
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,12 +62,30 @@ class LazyItems:
 
 def documents(source: Source, limits: Limits) -> Iterable[Any]:
     """Raises Unreadable, also while it is iterated."""
-    if source.catalog or source.name.lower().endswith(".csv"):
+    if source.is_catalog:
         from models.manifests.catalog import catalog_documents  # most commands read no catalog
 
         return catalog_documents(source.data)
-    data = source.data.removeprefix(BOM_UTF8)
+    data = _without_logs(source.data.removeprefix(BOM_UTF8))
     return _lazy_document(source, data, limits) or _whole_documents(source, data, limits)
+
+
+def _without_logs(data: bytes) -> bytes:
+    """`kubectl cluster-info dump` puts each container's log between its lists. Line numbers are kept."""
+    kept, position = [], 0
+    while (start := data.find(_LOG_START, position)) >= 0:
+        named = start + len(_LOG_START)
+        title = data[named : data.find(b" ====", named) + 1]
+        # A log may lack its last line end, or quote another's marks.
+        end = data.find(closing := _LOG_END + title + b"====", named)
+        if end < 0:
+            line = data.count(b"\n", 0, start) + 2
+            raise Unreadable(
+                "a log of `kubectl cluster-info dump` has no end, so the dump is cut short", line
+            )
+        kept += [data[position:start], b"\n" * data.count(b"\n", start, end)]
+        position = end + len(closing)
+    return b"".join([*kept, data[position:]]) if kept else data
 
 
 def _lazy_document(source: Source, data: bytes, limits: Limits) -> list[Any] | None:

@@ -51,10 +51,17 @@ class Reader:
         if len(self._problems) >= _MOST_PROBLEMS:
             self._stop(f"stopped after {_MOST_PROBLEMS} problems")
 
-    def warn_if_empty(self) -> None:
-        """An empty file is what a failed export leaves."""
-        if not self._objects and self._source:
-            self._warnings.add("holds no objects", f"Source {self._source}")
+    @property
+    def objects(self) -> int:
+        """How many it has read so far."""
+        return self._objects
+
+    def warn_if_empty(self, sources: Collection[tuple[str, int]] | None = None) -> None:
+        """An empty file is what a failed export leaves. Each source comes with its number of objects."""
+        sources = sources or [(self._source, self._objects)]
+        if not any(objects for _, objects in sources):
+            for name in filter(None, dict(sources)):
+                self._warnings.add("holds no objects", f"Source {name}")
 
     def changes(self) -> Changes:
         if self._problems:

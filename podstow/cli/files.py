@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import shlex
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +16,11 @@ from podstow.cli.exits import BAD_INPUT, Failure
 
 SUFFIXES = (".yaml", ".yml", ".json", ".csv")
 CHUNK_BYTES = 2**20
+# Such a folder holds templates and patches, which are not what the cluster would get.
+_RENDERERS = {
+    "Chart.yaml": "helm template",
+    **dict.fromkeys(("kustomization.yaml", "kustomization.yml", "Kustomization"), "kubectl kustomize"),
+}
 _SHIPPED = Path(__file__).parent.parent / "catalogs"
 
 
@@ -54,6 +60,10 @@ def _expand(name: str, catalog: bool) -> list[str]:
 
 
 def _walk(folder: Path) -> Iterator[str]:
+    for marker, command in _RENDERERS.items():
+        if (folder / marker).is_file():
+            cure = f"{command} {shlex.quote(str(folder))} | podstow plan -"
+            raise OSError(0, f"this folder has a {marker}, so render it first: {cure}", str(folder))
     for path in sorted(folder.iterdir()):
         if path.name.startswith("."):
             continue
