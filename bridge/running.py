@@ -38,10 +38,10 @@ class Part(Protocol):
 
 
 async def run_bridge(
-    kubeconfig: Path | None, kube_context: str | None, cluster: str, options: Options
+    kubeconfig: Path | None, kube_context: str | None, cluster: str, options: Options, url: str | None = None
 ) -> None:
     """Until SIGTERM or SIGINT. Nothing needs finishing: the next start compares all. Raises InputError."""
-    work = asyncio.create_task(_run(kubeconfig, kube_context, cluster, options))
+    work = asyncio.create_task(_run(kubeconfig, kube_context, cluster, options, url))
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, work.cancel)
     with suppress(asyncio.CancelledError):
@@ -49,11 +49,13 @@ async def run_bridge(
     log.info("The bridge has stopped", extra={"cluster": cluster})
 
 
-async def _run(kubeconfig: Path | None, kube_context: str | None, cluster: str, options: Options) -> None:
+async def _run(
+    kubeconfig: Path | None, kube_context: str | None, cluster: str, options: Options, url: str | None
+) -> None:
     resources = list((RESOURCES if options.node_claims else READ).values())
     fence = Fence()
     async with (
-        Service(cluster, fence=fence) as service,
+        Service(cluster, url, fence=fence) as service,
         connect(kubeconfig, kube_context, read_only=options.observe, fence=fence) as kube,
         AsyncExitStack() as exits,
     ):

@@ -126,5 +126,42 @@ class RepackResult(MovesResult):
     repack: Repack
 
 
+class Diff(TypedDict):
+    """The hourly price of all nodes."""
+
+    before: float
+    after: float
+    change: float
+
+
+class DiffRow(Diff):
+    name: str
+    count_before: int  # a workload's pods, waiting or not, or a type's nodes
+    count_after: int
+
+
+class Misfit(TypedDict):
+    workload: str
+    count: int  # how many more wait than in the base
+    message: str
+
+
+class Breakdown(TypedDict):
+    """Each of the two lists of rows adds up to the diff."""
+
+    workloads: list[DiffRow]
+    instance_types: list[DiffRow]
+    no_longer_fits: list[Misfit]
+    released: list[str]  # running nodes that the change empties, and their NodePool then ends
+    emptied: list[str]  # those that it empties, and that stay
+    unpriced: list[str]
+    base_warnings: list[str]  # those that only the base has
+
+
+class DiffResult(Result):
+    diff: Diff
+    breakdown: Breakdown
+
+
 def runner_up(options: Sequence[str], prices: Sequence[float]) -> RunnerUp | None:
     return {"instance_type": options[1], "price": prices[1]} if len(prices) > 1 else None

@@ -1,5 +1,7 @@
 """The engine's entry points. `plan`, a dry run, a worker and a replay all come through here."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -101,6 +103,15 @@ def simulate(
     state: ClusterState, changes: Changes, now: datetime, config: Config, *, explain: bool = False
 ) -> Result:
     """What a request would be told if nothing else happened meanwhile. The state is left as it was."""
+    with simulated(state, changes, now, config, explain=explain) as result:
+        return result
+
+
+@contextmanager
+def simulated(
+    state: ClusterState, changes: Changes, now: datetime, config: Config, *, explain: bool = False
+) -> Iterator[Result]:
+    """As `simulate`, but the state is as the request leaves it until the block ends."""
     observer = NoteTaker() if explain else None
     batch = Batch(now, (Request(_SIMULATED, changes),))
     calls = Calls(config.extenders, config.recorded_replies)
@@ -113,7 +124,8 @@ def simulate(
             if outcome and outcome.result:
                 if observer is not None:
                     outcome.result["explanations"] = observer.explanations
-                return outcome.result
+                yield outcome.result
+                return
             state.pretend_commit()
             batch = Batch(now, proposal=_proposal(state, config))
     finally:

@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -20,6 +21,19 @@ ConfigFile = Annotated[
     typer.Option("--config", metavar="FILE", envvar="PODSTOW_CONFIG", help="The scheduler configuration."),
 ]
 ClusterName = Annotated[str, typer.Option("--cluster", metavar="NAME", help="The cluster.")]
+
+
+def _not_blank(url: str | None) -> str | None:
+    """An unset shell variable must not send the request to whichever service is the default."""
+    if url is not None and not url.strip():
+        raise typer.BadParameter("it is empty")
+    return url and url.strip()
+
+
+Url = Annotated[
+    str | None,
+    typer.Option("--url", metavar="URL", callback=_not_blank, help="The service, in place of PODSTOW_URL."),
+]
 Output = Annotated[
     Literal["table", "json"], typer.Option("--output", "-o", case_sensitive=False, help="The format.")
 ]
@@ -36,6 +50,16 @@ IdempotencyKey = Annotated[
     typer.Option("--idempotency-key", metavar="KEY", help="Makes it safe to run the same command again."),
 ]
 ConsolidationMode = Literal["Never", "Advise", "Act"]
+
+
+def price_change(text: str) -> float:
+    try:
+        change = float(text)
+    except ValueError:
+        change = math.nan
+    if not math.isfinite(change):
+        raise typer.BadParameter(f"{text!r} is not an amount per hour, such as 0.5")
+    return change
 
 
 def eviction_cost(text: str) -> float:

@@ -12,10 +12,10 @@ from podstow.client import Client, Refused, RequestFailed, Unavailable, WaitTime
 
 
 @contextmanager
-def connect(cluster: str = "default") -> Iterator[Client]:
+def connect(cluster: str = "default", url: str | None = None) -> Iterator[Client]:
     """A client whose errors end the command with a message and the right exit code."""
     try:
-        with Client(cluster=cluster) as client:
+        with Client(url, cluster=cluster) as client:
             yield client
     except Refused as error:
         if error.problems:
@@ -25,7 +25,7 @@ def connect(cluster: str = "default") -> Iterator[Client]:
             ) from None
         raise Failure(str(error), BAD_INPUT) from None
     except Unavailable as error:
-        advice = "Start it with `podstow serve`, or point PODSTOW_URL at one that is running."
+        advice = "Start it with `podstow serve`, or point PODSTOW_URL or --url at one that is running."
         if key := error.idempotency_key:
             advice = f"The request may have been stored. It is safe to repeat with --idempotency-key {key}"
         raise Failure(f"{error}\n{advice}") from None

@@ -60,6 +60,20 @@ def test_only_workloads_in_files_make_pods_and_files_win_over_the_cluster(kube, 
     assert {each["node"] for each in result["placements"]} == {"a"}
 
 
+def test_a_changed_deployment_is_priced_over_the_live_cluster(kube, roles):
+    kube.create(ready_node("a", labels={TYPE: "small"}), deployment("web", 1), pod_of("web", "x", on="a"))
+    files = documents(
+        builders.workload("Deployment", "web", "3", replicas=2), instance_type("small", "4", "8Gi", 0.25)
+    )
+    command = ("plan", "-", "--kubeconfig", roles.kubeconfig("observe"), "--max-increase", "0.2")
+
+    assert podstow_json(*command, stdin=files, code=1)["diff"] == {
+        "before": 0.25,
+        "after": 0.5,
+        "change": 0.25,
+    }
+
+
 def test_unreadable_objects_are_named_and_keep_their_room_and_a_missing_definition_is_no_fault(kube, roles):
     kube.remove_crds("NodePool")
     pool = manifest("sandbox.opensandbox.io/v1alpha1", "Pool", "odd", spec={"template": "none"})

@@ -66,6 +66,7 @@ def audit(
         Format, typer.Option("--output", "-o", case_sensitive=False, help="The format.")
     ] = "table",
     all_rows: options.AllRows = False,
+    url: options.Url = None,
 ) -> None:
     """List what runs, waits, was bought or was moved, the requests and events, or the cost."""
     filters = {
@@ -99,7 +100,7 @@ def audit(
 
     from podstow.cli.remote import connect
 
-    with connect(cluster) as client:
+    with connect(cluster, url) as client:
         if listing == "cost":
             _cost(client, cast("Filters", given), by, output, all_rows)
         elif follow:

@@ -17,6 +17,7 @@ def delete(
     timeout: options.Timeout = 60,
     idempotency_key: options.IdempotencyKey = None,
     output: options.Output = "table",
+    url: options.Url = None,
 ) -> None:
     """Delete objects. Waiting pods then take the room that they held."""
     from models.errors import printable
@@ -36,7 +37,7 @@ def delete(
             BAD_INPUT,
         )
     kind, names = references[0].kind, list(dict.fromkeys(each.name for each in references))
-    with connect(cluster) as client, Progress("Sending the request") as progress:
+    with connect(cluster, url) as client, Progress("Sending the request") as progress:
         next(client.items("requests", limit=1), None)  # so that a misspelt cluster is refused, not created
         receipt = client.delete(kind, *names, idempotency_key=idempotency_key)
         result = wait_for(client, receipt["id"], timeout, progress) if wait else None

@@ -20,13 +20,14 @@ def explain(
     ] = None,
     output: options.Output = "table",
     all_rows: options.AllRows = False,
+    url: options.Url = None,
 ) -> None:
     """Say why a pod, node or sandbox is as it is, even one since deleted."""
     from podstow.cli.output.explanation import explanation_report
     from podstow.cli.output.streams import write_json
     from podstow.cli.remote import connect
 
-    with connect(cluster) as client:
+    with connect(cluster, url) as client:
         explanation = client.explain(kind, name, at=at)
     if output == "json":
         write_json(explanation)

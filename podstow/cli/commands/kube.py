@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from podstow.cli.options import ClusterName
+from podstow.cli.options import ClusterName, Url
 
 _LABEL = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _LEASE = re.compile(rf"{_LABEL}/{_LABEL}(\.{_LABEL}){{0,2}}")
@@ -39,6 +39,7 @@ def kube(
     health_host: Annotated[
         str, typer.Option(metavar="HOST", help="The address for --health-port.")
     ] = "127.0.0.1",
+    url: Url = None,
 ) -> None:
     """Schedule a Kubernetes cluster's pods with the service at PODSTOW_URL."""
     if observe and node_claims:
@@ -66,7 +67,7 @@ def kube(
         health_host=health_host,
         health_port=health_port,
     )
-    uvloop.run(run_bridge(kubeconfig, context, cluster, options))
+    uvloop.run(run_bridge(kubeconfig, context, cluster, options, url=url))
 
 
 def _import_aiohttp() -> None:

@@ -2,6 +2,7 @@ import atexit
 import gc
 from collections.abc import Collection
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -70,8 +71,25 @@ def plan(
         bool, typer.Option("--explain", help="Show how each node fared for each pod.")
     ] = False,
     strict: options.Strict = False,
-    output: options.Output = "table",
+    output: Annotated[
+        Literal["table", "json", "csv", "markdown"],
+        typer.Option("--output", "-o", case_sensitive=False, help="The format."),
+    ] = "table",
     all_rows: options.AllRows = False,
+    bases: Annotated[
+        list[str] | None,
+        typer.Option("--base", metavar="FILE", help="Show what the FILEs cost when applied over this."),
+    ] = None,
+    replace: Annotated[
+        bool,
+        typer.Option("--replace", help="The FILEs stand in place of --base, so what they lack is deleted."),
+    ] = False,
+    max_increase: Annotated[
+        float | None,
+        typer.Option(
+            metavar="HOURLY", parser=options.price_change, help="Exit 1 if the price rises by more than this."
+        ),
+    ] = None,
 ) -> None:
     """Decide where pods go and which nodes to buy. Stores nothing."""
     # Not typer's own range, which lets "nan" through.
@@ -79,15 +97,22 @@ def plan(
         raise typer.BadParameter(f"{effort:g} is not from 0.1 to 20", param_hint="--effort")
     if context is not None and kubeconfig is None:
         raise typer.BadParameter("it needs --kubeconfig FILE", param_hint="--context")
+    gated = max_increase is not None
+    if replace and not bases:
+        raise typer.BadParameter("it needs --base FILE", param_hint="--replace")
+    if gated and not (bases or kubeconfig):
+        raise typer.BadParameter("it needs --base FILE or --kubeconfig FILE", param_hint="--max-increase")
+    if bases or gated:
+        _check_comparison(files, bases, catalogs, moves=repack or consolidation not in (None, "Never"))
     # Nearly all that a plan allocates lives to the end, so the last collection would find little.
     atexit.register(gc.freeze)
 
     with collector_paused():
         from models.manifests import read_changes
         from models.manifests.limits import read_limits
-        from models.records import Cluster
+        from models.records import InstanceType
         from podstow.cli.files import read_sources
-        from podstow.cli.outcome import show_moves, show_repack, show_result
+        from podstow.cli.outcome import show_diff, show_moves, show_repack, show_result
         from podstow.cli.output.progress import Progress
         from podstow.cli.output.words import count
         from scheduler.engine import simulate
@@ -101,27 +126,46 @@ def plan(
     if profile is not None and profile not in config.profiles:
         known = ", ".join(config.profiles)
         raise Failure(f"--profile: there is no profile {profile!r}. Choose from {known}.", BAD_INPUT)
+    read = partial(read_changes, profiles=config.profiles, limits=read_limits())
+    with_flags = partial(
+        _with_settings,
+        profile=profile,
+        packer=packer,
+        allocator=allocator,
+        pack_effort=effort,
+        consolidation=consolidation,
+        eviction_cost=eviction_cost,
+        hpa_replicas=hpa,
+        rollout_surge=surge or None,
+    )
     sources = read_sources(files, catalogs) if files or catalogs or not kubeconfig else []
     with Progress(f"Reading {count(len(sources), 'file')}") as progress:
-        changes = read_changes(sources, profiles=config.profiles, limits=read_limits())
+        changes, live, base = read(sources), None, None
         if kubeconfig:
             progress.stage("Reading the cluster")
-            changes = _on_live_cluster(changes, kubeconfig, context, config.profiles, repack=repack)
+            live = _live_cluster(kubeconfig, context, config.profiles, repack=repack)
+        if bases or gated or (live and files and not repack and not _moves_pods(with_flags(changes))):
+            stated = read(
+                [each for each in sources if each.catalog] + (read_sources(bases, None) if bases else [])
+            )
+            base, changes = _both_sides(live, stated, changes, replace=replace)
+            if gated and not any(type(each) is InstanceType for each in changes.apply):
+                raise Failure(
+                    "--max-increase needs prices: add --catalog, or InstanceType objects.", BAD_INPUT
+                )
+        elif live:
+            from bridge.kube.dump import overlaid
+
+            changes = overlaid(live, changes)
         progress.stage(f"Planning {count(len(changes.apply), 'object')}")
-        changes = _with_settings(
-            changes,
-            profile=profile,
-            packer=packer,
-            allocator=allocator,
-            pack_effort=effort,
-            consolidation=consolidation,
-            eviction_cost=eviction_cost,
-            hpa_replicas=hpa,
-            rollout_surge=surge or None,
-        )
-        moving = any(type(each) is Cluster and each.consolidation != "Never" for each in changes.apply)
+        changes = with_flags(changes)
+        moving = _moves_pods(changes)
         try:
-            if repack:
+            if base:
+                from scheduler.comparison.diff import compare
+
+                diff = compare(with_flags(base), changes, datetime.now(UTC), config, explain=explain)
+            elif repack:
                 from scheduler.disruption.repack import comparison
 
                 compared = comparison.repack(changes, datetime.now(UTC), config, explain=explain)
@@ -133,7 +177,9 @@ def plan(
                 result = simulate(ClusterState(), changes, datetime.now(UTC), config, explain=explain)
         except Forbidden as error:
             raise Failure(str(error), BAD_INPUT) from None
-    if repack:
+    if base:
+        show_diff(diff, output, all_rows=all_rows, strict=strict, max_increase=max_increase)
+    elif repack:
         show_repack(compared, output, all_rows=all_rows, strict=strict)
     elif moving:
         show_moves(moved, output, all_rows=all_rows, strict=strict)
@@ -141,8 +187,36 @@ def plan(
         show_result(result, output, all_rows=all_rows, strict=strict)
 
 
-def _on_live_cluster(
-    files: "Changes", kubeconfig: Path, context: str | None, profiles: Collection[str], *, repack: bool
+def _check_comparison(
+    files: list[str] | None, bases: list[str] | None, catalogs: list[str] | None, *, moves: bool
+) -> None:
+    if not files:
+        raise Failure("Name the FILEs of the change, as in: podstow plan new.yaml --base old.yaml", BAD_INPUT)
+    if moves:
+        raise Failure("A comparison moves no running pod: leave out --repack and --consolidation.", BAD_INPUT)
+    if "-" in (bases or ()) and "-" in (*files, *(catalogs or ())):
+        raise typer.BadParameter("standard input can be read only once", param_hint="--base")
+
+
+def _moves_pods(changes: "Changes") -> bool:
+    from models.records import Cluster
+
+    return any(type(each) is Cluster and each.consolidation != "Never" for each in changes.apply)
+
+
+def _both_sides(
+    live: "Changes | None", base: "Changes", files: "Changes", *, replace: bool
+) -> tuple["Changes", "Changes"]:
+    from scheduler.comparison.overlay import overlay, replacing
+
+    before = overlay(live, base) if live else base
+    if not replace:
+        return before, overlay(before, files)
+    return before, replacing(live, base, files) if live else files
+
+
+def _live_cluster(
+    kubeconfig: Path, context: str | None, profiles: Collection[str], *, repack: bool
 ) -> "Changes":
     from bridge.kube import dump
     from bridge.kube.client import KubeError
@@ -154,7 +228,7 @@ def _on_live_cluster(
     except KubeError as error:
         raise Failure(printable(f"The cluster could not be read: {error}")) from None
     # A repack makes no pods anyway, and warns of workloads that want some and have none.
-    return dump.overlaid(live if repack else dump.without_new_pods(live), files)
+    return live if repack else dump.without_new_pods(live)
 
 
 def _with_settings(changes: "Changes", **flags: str | float | None) -> "Changes":

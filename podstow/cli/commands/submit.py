@@ -16,6 +16,7 @@ def submit(
     idempotency_key: options.IdempotencyKey = None,
     output: options.Output = "table",
     all_rows: options.AllRows = False,
+    url: options.Url = None,
 ) -> None:
     """Send manifests to a cluster, as one request."""
     from models.manifests import request_body
@@ -28,7 +29,7 @@ def submit(
 
     sources = read_sources(files, catalogs)
     result = None
-    with connect(cluster) as client, Progress(f"Reading {count(len(sources), 'file')}") as progress:
+    with connect(cluster, url) as client, Progress(f"Reading {count(len(sources), 'file')}") as progress:
         body = request_body(sources, limits=read_limits())
         progress.stage("Sending the request")
         if dry_run:

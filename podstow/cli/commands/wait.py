@@ -11,12 +11,13 @@ def wait(
     strict: options.Strict = False,
     output: options.Output = "table",
     all_rows: options.AllRows = False,
+    url: options.Url = None,
 ) -> None:
     """Show the result of a request, once it has one."""
     from podstow.cli.outcome import show_result
     from podstow.cli.output.progress import Progress
     from podstow.cli.remote import connect, wait_for
 
-    with connect() as client, Progress("Connecting") as progress:
+    with connect(url=url) as client, Progress("Connecting") as progress:
         result = wait_for(client, request_id, timeout, progress)
     show_result(result, output, all_rows=all_rows, strict=strict)

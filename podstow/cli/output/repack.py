@@ -10,8 +10,8 @@ from podstow.cli.output.result import result_details
 from podstow.cli.output.words import count, price
 
 
-def repack_report(result: RepackResult, all_rows: bool) -> Report:
-    report, repack = Report(all_rows), result["repack"]
+def repack_report(result: RepackResult, all_rows: bool, form: type[Report] = Report) -> Report:
+    report, repack = form(all_rows), result["repack"]
     kept = [node for node in repack["nodes"] if node["kept"]]
     retired = [node for node in repack["nodes"] if not node["kept"]]
     _costs(report, repack, kept, sum(each["node_quantity"] for each in result["packings"]))

@@ -70,22 +70,27 @@ class Report:
         if not rows:
             return
         kept = [index for index in range(len(headers)) if any(cells[index] for cells in rows)]
+        self._grid([headers[index] for index in kept], [[cells[index] for index in kept] for cells in rows])
+        self.left_out(len(items) - len(rows))
+
+    def _grid(self, headers: list[str], rows: list[list[str]]) -> None:
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False)
-        for index in kept:
-            header = headers[index]
+        for header in headers:
             table.add_column(
                 _text(header.removeprefix(">"), "cyan"),
                 justify="right" if header.startswith(">") else "left",
                 overflow="fold",
             )
         for cells in rows:
-            table.add_row(*(_text(cells[index]) for index in kept))
+            table.add_row(*map(_text, cells))
         self._parts.append(table)
-        self.left_out(len(items) - len(rows))
 
     def show(self) -> None:
         if self._abridged:
             self.heading("Abridged. Add --all for every row, or -o json for every field.", "dim")
+        self._write()
+
+    def _write(self) -> None:
         console = Console(width=None if sys.stdout.isatty() or "COLUMNS" in os.environ else PIPE_WIDTH)
         with console.capture() as captured:
             for part in self._parts:

@@ -12,15 +12,15 @@ MOST_EXPLAINED = 10
 COMPARED_NODES = 3
 
 
-def result_report(result: Result, all_rows: bool) -> Report:
-    report = Report(all_rows)
+def result_report(result: Result, all_rows: bool, form: type[Report] = Report) -> Report:
+    report = form(all_rows)
     _summary(report, result)
     result_details(report, result)
     return report
 
 
-def moves_report(result: MovesResult, all_rows: bool) -> Report:
-    report = Report(all_rows)
+def moves_report(result: MovesResult, all_rows: bool, form: type[Report] = Report) -> Report:
+    report = form(all_rows)
     _summary(report, result)
     moves_fact(report, result)
     move_tables(report, result)
@@ -49,7 +49,7 @@ def result_details(report: Report, result: Result) -> None:
         # Never abridged: each may be a rule that was not honoured.
         for warning in result["warnings"]:
             report.line(f"- {warning}")
-    _explanations(report, result)
+    explanations(report, result)
 
 
 def _summary(report: Report, result: Result) -> None:
@@ -68,20 +68,20 @@ def _summary(report: Report, result: Result) -> None:
         report.fact("Warnings", f"{len(result['warnings']):,}", "bold yellow")
 
 
-def _explanations(report: Report, result: Result) -> None:
-    explanations = result.get("explanations", {})
+def explanations(report: Report, result: Result) -> None:
+    explained = result.get("explanations", {})
     fates = {each["pod"]: f"goes to {each['node']}" for each in result["placements"]}
     for packing in result["packings"]:
         for node in packing["nodes"]:
             fates |= dict.fromkeys(node["pods"], f"goes to the new node {node['name']}")
     chosen = {each["pod"]: each["node"] for each in result["placements"]}
-    shown = report.first(sorted(explanations, key=lambda pod: pod in fates), MOST_EXPLAINED)
+    shown = report.first(sorted(explained, key=lambda pod: pod in fates), MOST_EXPLAINED)
     for pod in shown:
         report.heading(f"Why {pod} {fates.get(pod, 'waits')}")
-        _explanation(report, explanations[pod], chosen.get(pod))
-    if len(shown) < len(explanations):
+        _explanation(report, explained[pod], chosen.get(pod))
+    if len(shown) < len(explained):
         report.gap()
-        report.left_out(len(explanations) - len(shown), "more explained")
+        report.left_out(len(explained) - len(shown), "more explained")
 
 
 def _explanation(report: Report, explanation: Explanation, chosen: str | None) -> None:

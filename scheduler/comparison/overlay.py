@@ -1,0 +1,210 @@
+"""A cluster's objects as they would be once a change has rolled out, before any new pod has a node."""
+
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from models.admission import LimitRange, RuntimeClass
+from models.batches import Changes, Reference, Snapshot
+from models.records import DaemonSet, Node, Pod, Record, ReplicaSet, StatefulSet, Workload
+from models.specs import PodSpec, Resources, digest
+from models.warnings import Warnings
+from scheduler.controllers.nodes.revalidation import same_rules
+from scheduler.controllers.workloads import keeper
+from scheduler.packing.market import daemon_charges
+from scheduler.state import ClusterState
+from scheduler.state.admission import admit
+from scheduler.state.load import add_pods
+from scheduler.state.table import NodeTable
+
+_Key = tuple[str, str]  # kind and name
+_AGENTS = ("DaemonSet/", "Node/")
+# What a pod takes from its template. The API server adds to the rest, such as tolerations and priority.
+_STATED = ("requests", "node_selector", "ports", "groups")
+_STATED_UNLESS_AGENT = ("node_terms", "spreads", "affinity", "anti_affinity")
+
+
+def overlay(base: Changes, change: Changes) -> Changes:
+    return _Overlay(base, change).changes()
+
+
+def _runs_as(pod: PodSpec, template: PodSpec) -> bool:
+    fields = _STATED if pod.controller.startswith(_AGENTS) else _STATED + _STATED_UNLESS_AGENT
+    return set(template.tolerations) <= set(pod.tolerations) and all(
+        getattr(pod, field) == getattr(template, field) for field in fields
+    )
+
+
+class _Overlay:
+    def __init__(self, base: Changes, change: Changes) -> None:
+        self._base, self._change = base, change
+        self._before: dict[_Key, Record] = {(each.kind, each.name): each for each in base.apply}
+        self._records = dict(self._before)
+        self._specs = base.specs | change.specs
+        self._warnings = Warnings()
+        self._crowded: set[str] = set()  # the nodes that gain a DaemonSet's pod
+        context = (*base.apply, *change.apply)
+        self._context = ClusterState(
+            Snapshot(
+                records=tuple(
+                    each for each in context if isinstance(each, Workload | LimitRange | RuntimeClass)
+                )
+            )
+        )
+        self._owned: dict[_Key, list[Pod]] = defaultdict(list)
+        for pod in base.apply:
+            if isinstance(pod, Pod) and not pod.phase and not self._specs[pod.spec].terminating:
+                self._owned[keeper(self._specs[pod.spec], self._context)].append(pod)
+
+    def changes(self) -> Changes:
+        change = self._change
+        for reference in change.delete:
+            self._delete(reference.kind, reference.name)
+        for record in change.apply:
+            self._apply(record)
+        for record in change.apply:
+            if isinstance(record, Workload):
+                self._roll_out(record)
+            elif isinstance(record, DaemonSet):
+                self._roll_out_daemons(record)
+        self._make_room()
+        warnings = (*self._base.warnings, *change.warnings, *self._warnings.lines())
+        records = tuple(self._records.values())
+        specs = {each.spec: self._specs[each.spec] for each in records if isinstance(each, Pod)}
+        return Changes(records, warnings=tuple(dict.fromkeys(warnings)), specs=specs)
+
+    def _admitted(self, template: PodSpec) -> PodSpec:
+        return admit(template, self._context)
+
+    def _drop(self, pods: list[Pod]) -> None:
+        for pod in pods:
+            # A pod that the change itself states is a fact.
+            if self._records.get(("Pod", pod.name)) is pod:
+                del self._records["Pod", pod.name]
+
+    def _delete(self, kind: str, name: str) -> None:
+        pods = self._owned.pop((kind, name), [])
+        if self._records.pop((kind, name), None) is None and not pods:
+            self._warnings.add("was not deleted, since the base has none", f"{kind} {name}")
+        self._drop(pods)
+        if kind == "Deployment":
+            namespace, _, bare = name.partition("/")
+            for key, each in self._before.items():
+                is_owned = isinstance(each, ReplicaSet) and each.controller == f"Deployment/{bare}"
+                if is_owned and each.name.startswith(f"{namespace}/"):
+                    self._records.pop(key, None)
+
+    def _apply(self, record: Record) -> None:
+        before = self._records.get((record.kind, record.name))
+        if (
+            isinstance(record, Pod)
+            and isinstance(before, Pod)
+            and not (record.node or before.phase)
+            and _runs_as(self._specs[before.spec], self._admitted(self._specs[record.spec]))
+        ):
+            return
+        self._records[record.kind, record.name] = record
+
+    def _outdated(self, owner: Workload | DaemonSet, pods: list[Pod]) -> list[Pod]:
+        """A new image alone moves no pod here: its successor would need the very room that it leaves."""
+        before, template = self._before.get((owner.kind, owner.name)), self._admitted(owner.template)
+        if not isinstance(before, Workload | DaemonSet):
+            outdated = [pod for pod in pods if not _runs_as(self._specs[pod.spec], template)]
+            if outdated:
+                what = "the old template, which the base lacks, so pods unlike the new one are replaced"
+                self._warnings.leave(what, f"{owner.kind} {owner.name}")
+            return outdated
+        if same_rules(former := self._admitted(before.template), template):
+            return []
+        if pods and all(_exceeds(self._specs[pod.spec].requests, former.requests) for pod in pods):
+            self._warnings.add(
+                "its running pods request more than their template, as with an injected sidecar, "
+                "so the new ones may cost more than shown",
+                f"{owner.kind} {owner.name}",
+            )
+        return pods
+
+    def _roll_out(self, workload: Workload) -> None:
+        """Only takes pods away. The engine makes those that are then missing."""
+        key = workload.kind, workload.name
+        self._drop(self._outdated(workload, self._owned[key]))
+        before = self._before.get(key)
+        # More pods than replicas is normal during a rollout.
+        if isinstance(before, Workload) and before == replace(workload, template=before.template):
+            return
+        pods = [pod for pod in self._owned[key] if ("Pod", pod.name) in self._records]
+        if isinstance(workload, StatefulSet):
+            ordinals = range(workload.first_ordinal, workload.first_ordinal + workload.replicas)
+            wanted = {f"{workload.name}-{ordinal}" for ordinal in ordinals}
+            self._drop([pod for pod in pods if pod.name not in wanted])
+        else:
+            self._drop(sorted(pods, key=lambda pod: (pod.node is None, pod.name))[workload.replicas :])
+
+    def _roll_out_daemons(self, daemons: DaemonSet) -> None:
+        """The engine charges a DaemonSet only to the nodes that it buys."""
+        key = daemons.kind, daemons.name
+        before, pods = self._before.get(key), self._owned[key]
+        if isinstance(before, DaemonSet) and same_rules(before.template, daemons.template):
+            return
+        if pods and not self._outdated(daemons, pods):
+            return
+        self._drop(pods)
+        nodes = [each for each in self._records.values() if isinstance(each, Node)]
+        spec = replace(
+            self._admitted(daemons.template), controller=f"DaemonSet/{daemons.name.partition('/')[2]}"
+        )
+        self._specs[spec_key := digest(spec)] = spec
+        charges = daemon_charges(ClusterState(Snapshot(records=(daemons,))), NodeTable(nodes, {}))
+        for node, charge in zip(nodes, charges, strict=True):
+            if charge.daemon_requests.get("pods"):
+                pod = Pod(f"{daemons.name}-{node.name}", spec_key, node=node.name, bound=True)
+                self._records["Pod", pod.name] = pod
+                self._crowded.add(node.name)
+
+    def _make_room(self) -> None:
+        """Pods wait again if their node is deleted, or a DaemonSet needs their room."""
+        tenants = defaultdict(list)
+        for pod in self._records.values():
+            if isinstance(pod, Pod) and pod.node and not pod.phase:
+                tenants[pod.node].append(pod)
+        for name, pods in tenants.items():
+            node = self._records.get(("Node", name))
+            if node is None and ("Node", name) in self._before:
+                self._drop(pods)
+                self._lift([pod for pod in pods if self._is_movable(pod)])
+            elif isinstance(node, Node) and name in self._crowded:
+                self._lift(self._surplus(node, pods))
+
+    def _is_movable(self, pod: Pod) -> bool:
+        spec = self._specs[pod.spec]
+        return not (spec.terminating or spec.controller.startswith(_AGENTS))
+
+    def _surplus(self, node: Node, pods: list[Pod]) -> list[Pod]:
+        used: Resources = {}
+        surplus = []
+        for pod in sorted(
+            pods, key=lambda pod: (self._is_movable(pod), -(self._specs[pod.spec].priority or 0))
+        ):
+            add_pods(used, spec := self._specs[pod.spec])
+            if any(used[each] > node.allocatable.get(each, 0) for each in ("pods", *spec.requests)):
+                if self._is_movable(pod):
+                    add_pods(used, spec, -1)
+                    surplus.append(pod)
+                else:
+                    self._warnings.add("its DaemonSets request more than it has", f"Node {node.name}")
+        return surplus
+
+    def _lift(self, pods: list[Pod]) -> None:
+        for pod in pods:
+            self._records["Pod", pod.name] = replace(pod, node=None, bound=False, ready=False)
+
+
+def _exceeds(requests: Resources, other: Resources) -> bool:
+    return any(amount > other.get(resource, 0) for resource, amount in requests.items())
+
+
+def replacing(cluster: Changes, old: Changes, new: Changes) -> Changes:
+    """The cluster with the new manifests in place of the old: what only the old ones state is deleted."""
+    present, gone, kept = ({(each.kind, each.name) for each in side.apply} for side in (cluster, old, new))
+    pruned = (Reference(*key) for key in sorted((present & gone) - kept))
+    return overlay(cluster, replace(new, delete=tuple(dict.fromkeys((*new.delete, *pruned)))))
