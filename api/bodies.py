@@ -1,13 +1,13 @@
 """A request's body: received within the size limit, then read as manifests."""
 
 import io
-from collections.abc import Collection
 
 from fastapi import HTTPException, Request
 
 from models.batches import Changes
 from models.errors import InputError, Problem
 from models.manifests import Limits, Source, read_changes
+from scheduler.config import Config
 
 _LOST_LINE_ENDS = Problem(
     source="request", message="the body has no line ends; if curl -d removed them, use --data-binary"
@@ -32,7 +32,7 @@ def _check_size(size_bytes: int, limits: Limits) -> None:
         raise HTTPException(413, detail, headers={"Connection": "close"})
 
 
-def parse_body(body: bytes, content_type: str, profiles: Collection[str], limits: Limits) -> Changes:
+def parse_body(body: bytes, content_type: str, config: Config, limits: Limits) -> Changes:
     """YAML and JSON are told apart by the text, so the type matters only for a catalog."""
     media_type = content_type.partition(";")[0].strip().lower()
     looks_flattened = (
@@ -42,7 +42,7 @@ def parse_body(body: bytes, content_type: str, profiles: Collection[str], limits
     )
     source = Source("request", body, catalog=media_type == "text/csv")
     try:
-        changes = read_changes([source], profiles=profiles, limits=limits)
+        changes = read_changes([source], profiles=config.profiles, limits=limits, kinds=config.workload_kinds)
     except InputError as error:
         if looks_flattened:
             raise InputError([*error.problems, _LOST_LINE_ENDS]) from None

@@ -1,14 +1,18 @@
 """The shape of a KubeSchedulerConfiguration. A field that we do not know is an error, as it is upstream."""
 
+import re
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Base64Bytes, Field, field_validator, model_validator
 
+from models.kinds import OUR_GROUP
 from models.manifests.fields import Duration, FieldError, Flag, Key, Text
+from models.manifests.kinds import is_read
 from models.manifests.rules import NodeAffinity, SpreadConstraint
 from models.manifests.shapes import Own, names
+from models.workloads import OperatorKind, PodPaths
 
 DEFAULT_SCHEDULER = "default-scheduler"
 # Low enough that no sum of weighted scores reaches one step of the group score.
@@ -127,6 +131,45 @@ class WrittenExtender(Own):
         return self
 
 
+def _path(text: str) -> str:
+    if not re.fullmatch(r"\.?[-\w]+(\.[-\w]+)*", text):
+        raise ValueError("must be field names with dots between, such as spec.template; for a list, use each")
+    return text.removeprefix(".")
+
+
+FieldPath = Annotated[Text, AfterValidator(_path)]
+
+
+class WrittenPods(Own):
+    each: FieldPath = ""
+    template: FieldPath
+    replicas: FieldPath = ""
+
+
+class WrittenKind(Own):
+    api_version: Text
+    kind: Text
+    pods: Annotated[tuple[WrittenPods, ...], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _is_new(self) -> Self:
+        group = self.api_version.rpartition("/")[0]
+        if "." not in group or group == OUR_GROUP:
+            raise FieldError("apiVersion", "must be its own group and a version, such as example.com/v1")
+        if not re.fullmatch(r"[A-Z][A-Za-z0-9]*", self.kind):
+            raise FieldError("kind", "must be letters and digits, and begin with a capital")
+        # A pod's owner is known by its kind alone, and the pods of these are special.
+        if self.kind in ("Pod", "Node", "DaemonSet", "Pool", "BatchSandbox") or is_read(
+            self.kind, self.api_version
+        ):
+            raise FieldError("kind", "is the name of a kind that has a meaning already")
+        return self
+
+    def operator_kind(self) -> OperatorKind:
+        pods = tuple(PodPaths(each.template, each.replicas, each.each) for each in self.pods)
+        return OperatorKind(self.api_version, self.kind, pods)
+
+
 class Configuration(Own):
     unread = names(
         "metadata parallelism leaderElection clientConnection healthzBindAddress metricsBindAddress "
@@ -137,6 +180,7 @@ class Configuration(Own):
     kind: Literal["KubeSchedulerConfiguration"]
     profiles: tuple[WrittenProfile, ...] = ()
     extenders: tuple[WrittenExtender, ...] = ()
+    workload_kinds: tuple[WrittenKind, ...] = ()
 
 
 class Args(Own):

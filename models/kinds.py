@@ -16,6 +16,7 @@ class Kind:
     module: str  # where its shape is in models.manifests, under the kind's name
     namespaced: bool
     short_name: str = ""
+    watched: bool = True  # by the bridge, unless the kind is ours
 
 
 KINDS = {
@@ -36,6 +37,7 @@ KINDS = {
     "ReplicaSet": Kind("apps/v1", "workloads", True, "rs"),
     "StatefulSet": Kind("apps/v1", "workloads", True, "sts"),
     "Job": Kind("batch/v1", "workloads", True),
+    "HorizontalPodAutoscaler": Kind("autoscaling/v2", "workloads", True, "hpa", watched=False),
     "PriorityClass": Kind("scheduling.k8s.io/v1", "core", False, "pc"),
     "LimitRange": Kind("v1", "admission", True, "limits"),
     "RuntimeClass": Kind("node.k8s.io/v1", "admission", False),

@@ -26,6 +26,7 @@ from models.specs import Pace as Pace
 from models.storage import CSIDriver, CSINode, CSIStorageCapacity, StorageClass, VolumeAttachment
 from models.storage import PersistentVolume as PersistentVolume
 from models.storage import PersistentVolumeClaim as PersistentVolumeClaim
+from models.workloads import CustomWorkload, HorizontalPodAutoscaler
 
 
 class Purchase(Frozen, frozen=True):
@@ -180,7 +181,8 @@ class Workload(Named, frozen=True):
     claim_templates: tuple[str, ...] = ()
 
 
-class Deployment(Workload, frozen=True): ...
+class Deployment(Workload, frozen=True):
+    surge: Pace | None = None  # None: 25%
 
 
 class ReplicaSet(Workload, frozen=True): ...
@@ -421,6 +423,8 @@ Record = (
     | ReplicationController
     | StatefulSet
     | Job
+    | CustomWorkload
+    | HorizontalPodAutoscaler
     | Service
     | Namespace
     | PriorityClass

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from models.batches import RecordedConfig
+from models.workloads import OperatorKind
 from scheduler.framework.extenders.calls import Extender
 from scheduler.framework.profile import Profile
 from scheduler.placement.profiles import BUILT_IN, consolidating, missing_profile
@@ -22,6 +23,7 @@ class Config:
     recorded: RecordedConfig | None = None  # None unless it was read from a file
     # The args of installed plugins, by digest. They may be secret, so the record holds only that.
     plugin_args: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, repr=False)
+    workload_kinds: tuple[OperatorKind, ...] = ()  # for whoever reads manifests
 
     def profile(self, name: str) -> Profile:
         """The profile of a cluster, together with those that its pods may choose instead."""

@@ -15,7 +15,7 @@ from models.records import SETTINGS_NAME, BatchSandbox, Cluster, Node, NodePool,
 from models.specs import PodSpec
 
 _DECISIONS = ("pod.placed", "pod.packed")
-_MAKE_SUCCESSORS = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "Pool")
+_MAKE_SUCCESSORS = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "Rollout", "Pool")
 
 
 def _covers(budget: PodDisruptionBudget, spec: PodSpec) -> bool:

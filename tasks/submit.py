@@ -86,6 +86,9 @@ def _read(runtime: Runtime, body: object, data: bytes | None) -> Changes:
         message = runtime.limits.too_deep
     else:
         return read_changes(
-            [Source("request", data)], profiles=runtime.config.profiles, limits=runtime.limits
+            [Source("request", data)],
+            profiles=runtime.config.profiles,
+            limits=runtime.limits,
+            kinds=runtime.config.workload_kinds,
         )
     raise InputError([Problem(source="request", field="body", message=message)])

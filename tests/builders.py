@@ -138,9 +138,9 @@ def _flat(manifests):
 def changes(*manifests, delete=(), config=None):
     """`delete` lists "Kind/name", in the default namespace."""
     gone = [dict(zip(("kind", "name"), each.split("/", 1), strict=True)) for each in delete]
-    return parse_changes(
-        [{"apply": _flat(manifests), "delete": gone}], profiles=(config or Config()).profiles
-    )
+    config = config or Config()
+    envelope = {"apply": _flat(manifests), "delete": gone}
+    return parse_changes([envelope], profiles=config.profiles, kinds=config.workload_kinds)
 
 
 def plan(*manifests, explain=False, config=None):

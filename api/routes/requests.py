@@ -58,7 +58,7 @@ async def submit_request(
 
     def changes() -> Changes:
         content_type = request.headers.get("content-type", "")
-        return parse_body(body, content_type, context.runtime.config.profiles, context.runtime.limits)
+        return parse_body(body, content_type, context.runtime.config, context.runtime.limits)
 
     lane = context.quick if len(body) <= _SMALL_BODY_BYTES else context.heavy
     return await _submit(request, cluster, options, key, changes, lane)

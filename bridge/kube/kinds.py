@@ -57,7 +57,7 @@ class Resource:
 READ = {
     name: Resource(name, kind.api_version, kind.namespaced)
     for name, kind in KINDS.items()
-    if kind.api_version != OUR_VERSION
+    if kind.watched and kind.api_version != OUR_VERSION
 }
 RESOURCES = READ | {"NodeClaim": Resource("NodeClaim", "karpenter.sh/v1", namespaced=False)}
 

@@ -53,7 +53,7 @@ _POD_SPEC = _fields(
 )
 _CONTAINER_STATUSES = _each(_fields("name allocatedResources resources restartCount"))
 _WORKLOAD_SPEC = _fields(
-    "selector replicas ordinals parallelism completions suspend",
+    "selector replicas strategy ordinals parallelism completions suspend",
     template=_fields(metadata=_fields("labels annotations"), spec=_POD_SPEC),
     volumeClaimTemplates=_each(_fields(metadata=_fields("name"))),
 )

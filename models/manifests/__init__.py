@@ -16,15 +16,20 @@ from models.manifests.reader import Reader
 from models.manifests.shapes import Invalid
 from models.manifests.yaml_documents import Unreadable
 from models.warnings import fails_strict
+from models.workloads import OperatorKind
 
 __all__ = ["Limits", "Source", "fails_strict", "parse_changes", "read_changes", "reference", "request_body"]
 
 
 def read_changes(
-    sources: Iterable[Source], *, profiles: Collection[str], limits: Limits = DEFAULT_LIMITS
+    sources: Iterable[Source],
+    *,
+    profiles: Collection[str],
+    limits: Limits = DEFAULT_LIMITS,
+    kinds: Iterable[OperatorKind] = (),
 ) -> Changes:
     """Read YAML, JSON and CSV catalogs as one request."""
-    return _read_sources(Reader(profiles, limits), sources, limits)
+    return _read_sources(Reader(profiles, limits, kinds=kinds), sources, limits)
 
 
 @collector_paused()
@@ -34,9 +39,10 @@ def parse_changes(
     profiles: Collection[str],
     source: str = "request",
     limits: Limits = DEFAULT_LIMITS,
+    kinds: Iterable[OperatorKind] = (),
 ) -> Changes:
     """Read documents that are already decoded."""
-    reader = Reader(profiles, limits)
+    reader = Reader(profiles, limits, kinds=kinds)
     reader.read(source, documents)
     return reader.changes()
 

@@ -1,5 +1,6 @@
 """The names that our kinds go by, and their shapes."""
 
+import re
 from functools import cache, lru_cache
 from importlib import import_module
 
@@ -8,8 +9,10 @@ from models.kinds import KINDS, OUR_GROUP, OUR_VERSION, plural
 from models.manifests.fields import NamespaceName, Text, is_object_name
 from models.manifests.metadata import Manifest
 from models.manifests.shapes import Invalid, Notes, Own, names, validate
+from models.manifests.workload_kinds import TABLE, Table
 from models.records import SETTINGS_NAME
 from models.spelling import hint, meant, shorten
+from models.workloads import CustomWorkload, custom_name
 
 
 def group_of(api_version: str) -> str:
@@ -51,6 +54,8 @@ def is_read(kind: str, api_version: str) -> bool:
 def likely_kind(kind: str, api_version: str) -> str | None:
     """For an object that we skip, the kind that its author probably meant."""
     group = group_of(api_version)
+    if name := meant(kind, [name for each, name in TABLE if each == group]):
+        return f"{name} in {api_version}" if abs(len(name) - len(kind)) < 2 else None
     if "." in group and not any(group[:3] == each[:3] and meant(group, [each]) for each in _GROUPS):
         return None
     name = _BY_ALIAS.get(kind.lower()) or meant(kind, KINDS)
@@ -64,22 +69,38 @@ class _Deletion(Own):
     namespace: NamespaceName = ""
 
 
-def read_reference(raw: object) -> Reference:
+def _custom_kind(word: str, table: Table) -> str | None:
+    """A client knows none of the operator's kinds, so it may name any as Kind.group."""
+    for group, kind in table:
+        if word.lower().removesuffix(f".{group}") in (kind.lower(), plural(kind)):
+            return kind
+    return (
+        named[1] if (named := re.fullmatch(r"([A-Z][A-Za-z0-9]*)\.[-a-z0-9]+\.[-a-z0-9.]+", word)) else None
+    )
+
+
+def read_reference(raw: object, table: Table = TABLE) -> Reference:
     """Raises Invalid."""
     written = validate(_Deletion, raw, Notes())
-    if not (kind := _BY_ALIAS.get(written.kind.lower())):
+    kind = _BY_ALIAS.get(written.kind.lower())
+    custom = None if kind else _custom_kind(written.kind, table)
+    if custom or written.kind == CustomWorkload.__name__:
+        kind = CustomWorkload.__name__
+    if not kind:
+        known = {*KINDS, *(name for _, name in table)}
         raise Invalid(
-            ("kind", f"{shorten(written.kind)!r} is not a kind that we keep; {hint(written.kind, KINDS)}")
+            ("kind", f"{shorten(written.kind)!r} is not a kind that we keep; {hint(written.kind, known)}")
         )
     if kind in ("Cluster", "Bridge"):
         return Reference(kind, SETTINGS_NAME)
     namespace, slash, name = written.name.rpartition("/")
     if not is_object_name(name) or (slash and not is_object_name(namespace)):
         raise Invalid(("name", "must be an object's name, or namespace/name"))
-    if not KINDS[kind].namespaced:
+    if kind in KINDS and not KINDS[kind].namespaced:
         if slash:
             raise Invalid(("name", f"a {kind} has no namespace"))
         return Reference(kind, name)
     if namespace and written.namespace not in ("", namespace):
         raise Invalid(("namespace", "differs from the namespace in the name"))
-    return Reference(kind, f"{namespace or written.namespace or 'default'}/{name}")
+    name = f"{namespace or written.namespace or 'default'}/{name}"
+    return Reference(kind, custom_name(custom, name) if custom else name)

@@ -1,22 +1,28 @@
 """From documents to one request's Changes, or to its problems."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import Any
+
+from msgspec.structs import replace
 
 from models import records
 from models.batches import Changes, Reference
 from models.errors import InputError, Problem
-from models.kinds import KINDS
+from models.kinds import KINDS, OUR_VERSION
 from models.manifests.documents import LazyItems
-from models.manifests.kinds import is_read, likely_kind, read_reference, shape_of
+from models.manifests.kinds import group_of, is_read, likely_kind, read_reference, shape_of
 from models.manifests.limits import Limits
 from models.manifests.pods import PodReader
 from models.manifests.shapes import Invalid, Notes, validate
-from models.manifests.trimming import trimmed
+from models.manifests.trimming import holds_pod_template, outline, trimmed
+from models.manifests.workload_kinds import read_workload, row_of, with_operators_kinds
 from models.spelling import hint, shorten
 from models.warnings import Warnings
+from models.workloads import UNNAMED, CustomWorkload, OperatorKind
 
 _MOST_PROBLEMS = 50
+_LONGEST_PREFIX = 58  # the API server leaves room for five letters in 63
 _ENVELOPE = ("apply", "delete")
 
 
@@ -24,8 +30,15 @@ class Reader:
     """Reads one request, which may come from several sources."""
 
     def __init__(
-        self, profiles: Collection[str] | None, limits: Limits, *, keep_manifests: bool = False
+        self,
+        profiles: Collection[str] | None,
+        limits: Limits,
+        *,
+        keep_manifests: bool = False,
+        kinds: Iterable[OperatorKind] = (),
     ) -> None:
+        self._table = with_operators_kinds(kinds)
+        self._unnamed = Counter[tuple[str, str]]()
         self._profiles = profiles
         self._limits = limits
         self._keep_manifests = keep_manifests
@@ -138,7 +151,7 @@ class Reader:
         for index, deletion in enumerate(deletions or ()):
             self._count_object()
             try:
-                self._deletions[read_reference(deletion)] = None
+                self._deletions[read_reference(deletion, self._table)] = None
             except Invalid as error:
                 for field, message in error.faults:
                     self._fault(place, f"delete[{index}].{field}".removesuffix("."), message)
@@ -151,7 +164,7 @@ class Reader:
                 raise Invalid(("kind", "must be text" if kind else "is required"))
             if not isinstance(api_version, str):
                 raise Invalid(("apiVersion", "must be text"))
-            if is_read(kind, api_version):
+            if is_read(kind, api_version) or row_of(self._table, kind, api_version):
                 self._apply(kind, raw)
             else:
                 self._skip(kind, api_version, raw)
@@ -165,22 +178,49 @@ class Reader:
                 self._fault(described, field, message)
 
     def _apply(self, kind: str, raw: dict[str, Any]) -> None:
-        record: records.Record
-        if kind == "Pod":
-            record, warnings = self._pods.read(raw)
-        else:
-            notes = Notes()
-            record, warnings = validate(shape_of(kind), raw, notes).record(), notes.warnings
-            self._check(record)
-        earlier = self._records.get((kind, record.name))
-        self._records[kind, record.name] = record
+        record, warnings = self._record(kind, raw)
+        earlier = self._records.get((record.kind, record.name))
+        self._records[record.kind, record.name] = record
         if earlier is not None and earlier != record:
             warnings = [*warnings, "given more than once, with differences; the last one is used"]
         if warnings:
             for warning in dict.fromkeys(warnings):
-                self._warnings.add(warning, f"{kind} {record.name}")
+                self._warnings.add(
+                    warning, f"{kind} {record.key[1] if isinstance(record, CustomWorkload) else record.name}"
+                )
         if self._keep_manifests:
-            self.manifests.append(trimmed(kind, raw))
+            self.manifests.append(outline(raw) if isinstance(record, CustomWorkload) else trimmed(kind, raw))
+
+    def _record(self, kind: str, raw: dict[str, Any]) -> tuple[records.Record, list[str]]:
+        metadata, api_version = raw.get("metadata"), raw.get("apiVersion") or ""
+        is_unnamed = isinstance(metadata, dict) and not metadata.get("name") and metadata.get("generateName")
+        if is_unnamed and api_version != OUR_VERSION:
+            return self._unnamed_record(kind, raw)
+        if kind == "Pod":
+            return self._pods.read(raw)
+        record: records.Record
+        notes = Notes()
+        if not is_read(kind, api_version) and (row := row_of(self._table, kind, api_version)):
+            record = read_workload(row, kind, raw, notes)
+        else:
+            record = validate(shape_of(kind), raw, notes).record()
+        self._check(record)
+        return record, notes.warnings
+
+    def _unnamed_record(self, kind: str, raw: dict[str, Any]) -> tuple[records.Record, list[str]]:
+        """The engine names it, since each sending makes another object."""
+        if not isinstance(prefix := raw["metadata"]["generateName"], str):
+            raise Invalid(("metadata.generateName", "must be text"))
+        named = raw | {"metadata": raw["metadata"] | {"name": f"{prefix[:_LONGEST_PREFIX]}x"}}
+        try:
+            record, warnings = self._record(kind, named)
+        except Invalid as error:
+            renamed = {"metadata.name": "metadata.generateName"}
+            raise Invalid(*((renamed.get(field, field), why) for field, why in error.faults)) from None
+        self._unnamed[kind, record.name] += 1
+        return replace(
+            record, name=f"{record.name[:-1]}{UNNAMED}{self._unnamed[kind, record.name]}"
+        ), warnings
 
     def _check(self, record: records.Record) -> None:
         if isinstance(record, records.Cluster):
@@ -190,6 +230,8 @@ class Reader:
             return
         if isinstance(record, records.Workload | records.BatchSandbox):
             field, replicas = "spec.parallelism" if record.kind == "Job" else "spec.replicas", record.replicas
+        elif isinstance(record, CustomWorkload):
+            field, replicas = "spec", sum(each.replicas * each.size for each in record.pod_sets)
         elif isinstance(record, records.Pool):
             field, replicas = (
                 "spec.capacitySpec",
@@ -212,6 +254,15 @@ class Reader:
             self._warnings.add(
                 f"{described} is not read; did you mean {likely}?", f"Object {name or 'with no name'}"
             )
+        elif holds_pod_template(raw, group_of(api_version)):
+            cure = "add the kind to workloadKinds in the configuration"
+            self._warnings.add(
+                f"{described} holds a pod template and is not read, so its pods are left out; {cure}",
+                f"Object {name or 'with no name'}",
+            )
+            if self._keep_manifests:  # the service's configuration may have the kind
+                self.manifests.append(outline(raw))
+                return
         else:
             self._warnings.skip(described, name or "one with no name")
         if self._keep_manifests:
@@ -234,7 +285,10 @@ def _written_name(kind: str, raw: dict[str, Any]) -> str:
     """The name of an object that may not be valid."""
     identity = _identity(raw)
     if "name" not in identity:
-        return ""
+        metadata = raw.get("metadata")
+        if not (isinstance(metadata, dict) and isinstance(prefix := metadata.get("generateName"), str)):
+            return ""
+        identity["name"] = f"{shorten(prefix)}{UNNAMED}"
     if known := KINDS.get(kind):
         return (
             f"{identity.get('namespace', 'default')}/{identity['name']}"

@@ -1,16 +1,17 @@
 """The kinds that make pods from a template."""
 
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import model_validator
+from pydantic import PlainValidator, model_validator
 
-from models import records
-from models.manifests.fields import Count, FieldError, Flag, LabelMap
+from models import records, workloads
+from models.manifests.fields import Count, FieldError, Flag, LabelMap, Positive, Text, pace
 from models.manifests.metadata import Manifest
 from models.manifests.pod_specs import PodTemplate
 from models.manifests.rules import LabelSelector, equalities, selector
 from models.manifests.shapes import Rule, Shape, names
 from models.manifests.storage import ClaimTemplate
+from models.specs import Pace
 
 
 class TemplateSpec(Shape):
@@ -50,11 +51,32 @@ class _Selecting(Manifest):
         }
 
 
+class RollingUpdate(Rule):
+    unread = names("maxUnavailable")
+    max_surge: Annotated[Pace, PlainValidator(pace)] = Pace()
+
+
+class Strategy(Rule):
+    type: Literal["RollingUpdate", "Recreate", ""] = ""
+    rolling_update: RollingUpdate | None = None
+
+
+class DeploymentSpec(ReplicatedSpec):
+    strategy: Strategy | None = None
+
+    @property
+    def surge(self) -> Pace | None:
+        if self.strategy and self.strategy.type == "Recreate":
+            return Pace(0)
+        update = self.strategy.rolling_update if self.strategy else None
+        return update.max_surge if update and update.max_surge != Pace() else None
+
+
 class Deployment(_Selecting):
-    spec: ReplicatedSpec
+    spec: DeploymentSpec
 
     def record(self) -> records.Deployment:
-        return records.Deployment(**self._common(), replicas=self.spec.replicas)
+        return records.Deployment(**self._common(), replicas=self.spec.replicas, surge=self.spec.surge)
 
 
 class ReplicaSet(_Selecting):
@@ -153,4 +175,33 @@ class ReplicationController(Manifest):
             replicas=self.spec.replicas,
             selector=equalities(self.spec.selector or template.labels) or None,
             controller=self.metadata.controller,
+        )
+
+
+class ScaleTarget(Rule):
+    unread = names("apiVersion")
+    kind: Text
+    name: Text
+
+
+class AutoscalerSpec(Rule):
+    unread = names("metrics behavior targetCPUUtilizationPercentage")
+    scale_target_ref: ScaleTarget
+    min_replicas: Count = 1
+    max_replicas: Positive
+
+    @model_validator(mode="after")
+    def _is_a_range(self) -> Self:
+        if self.min_replicas > self.max_replicas:
+            raise FieldError("minReplicas", "must not be above maxReplicas")
+        return self
+
+
+class HorizontalPodAutoscaler(Manifest):
+    spec: AutoscalerSpec
+
+    def record(self) -> workloads.HorizontalPodAutoscaler:
+        spec, target = self.spec, self.spec.scale_target_ref
+        return workloads.HorizontalPodAutoscaler(
+            self.metadata.full_name, f"{target.kind}/{target.name}", spec.max_replicas, spec.min_replicas
         )

@@ -8,7 +8,7 @@ from models.labels import CAPACITY_TYPE
 from models.records import InstanceType, Node, NodePool, Pod
 from models.results import Result
 from scheduler.controllers.nodes.removal import is_in_use
-from scheduler.controllers.workloads import keeper
+from scheduler.controllers.owners import keeper
 from scheduler.disruption.repack.prices import quote, usual_labels
 from scheduler.state import ClusterState
 from scheduler.state.index import pool_name

@@ -10,7 +10,7 @@ from models.records import DaemonSet, Node, Pod, Record, ReplicaSet, StatefulSet
 from models.specs import PodSpec, Resources, digest
 from models.warnings import Warnings
 from scheduler.controllers.nodes.revalidation import same_rules
-from scheduler.controllers.workloads import keeper
+from scheduler.controllers.owners import keeper
 from scheduler.packing.market import daemon_charges
 from scheduler.state import ClusterState
 from scheduler.state.admission import admit

@@ -1,11 +1,10 @@
-"""Makes the pods that Deployments, ReplicaSets, StatefulSets and Jobs ask for.
+"""Makes the pods that Deployments, ReplicaSets, StatefulSets, Jobs and other workloads ask for.
 
 Pods that were sent to us and name a workload as their controller count toward its replicas, so a dump
 that holds a Deployment, its ReplicaSet and its pods asks for nothing more.
 """
 
 from collections.abc import Iterable
-from hashlib import blake2b
 
 from msgspec.structs import replace
 
@@ -19,41 +18,34 @@ from models.records import (
     StatefulSet,
     Workload,
 )
-from models.specs import PodSpec, digest
+from models.specs import PodSpec
+from models.workloads import CustomWorkload, HorizontalPodAutoscaler, custom_name, owner_key
 from scheduler.controllers import Controller
-from scheduler.framework.cycle import Cycle, RequestState
+from scheduler.controllers.owners import (
+    TEMPLATE_HASH,
+    custom_above,
+    deployment_above,
+    find,
+    keeper,
+    top_workload,
+)
+from scheduler.controllers.pod_sets import PodSets, makes_the_same_pods, revision_of
+from scheduler.controllers.replicas import is_autoscaled, planned_pods, planned_replicas, stated_pods
+from scheduler.framework.cycle import Cycle, Forbidden, RequestState
 from scheduler.state import ClusterState
 from scheduler.state.admission import admit
 from scheduler.state.journal import Entry, Reader
+from scheduler.state.workload_index import Key
 
 _KINDS = (Deployment, ReplicaSet, ReplicationController, StatefulSet, Job)
-_TEMPLATE_HASH = "pod-template-hash"
+# The limit on a request's replicas is checked as it is read, and cannot see what an autoscaler will add.
+_MOST_ADDED_PODS = 1_000_000
 
-_Key = tuple[str, str]  # kind, and namespace/name
-
-
-def _key(namespace: str, controller: str) -> _Key:
-    kind, _, name = controller.partition("/")
-    return kind, f"{namespace}/{name}"
+_AnyWorkload = Workload | CustomWorkload
 
 
-def keeper(spec: PodSpec, state: ClusterState) -> _Key:
-    """The workload whose replicas a pod counts toward: its controller, or the Deployment above that."""
-    kind, name = key = _key(spec.namespace, spec.controller)
-    if kind != "ReplicaSet":
-        return key
-    if replica_set := state.all(ReplicaSet).get(name):
-        return _above(replica_set, state) or key
-    # The dump may leave the ReplicaSet out. Its name is the Deployment's and the template's hash.
-    suffix = f"-{spec.labels.get(_TEMPLATE_HASH)}"
-    return ("Deployment", name.removesuffix(suffix)) if name.endswith(suffix) else key
-
-
-def _above(workload: Workload, state: ClusterState) -> _Key | None:
-    kind, name = key = _key(workload.template.namespace, workload.controller)
-    return (
-        key if isinstance(workload, ReplicaSet) and kind == "Deployment" and state.get(kind, name) else None
-    )
+def _key(workload: _AnyWorkload) -> Key:
+    return workload.key if isinstance(workload, CustomWorkload) else (workload.kind, workload.name)
 
 
 def expand_workloads(
@@ -62,8 +54,44 @@ def expand_workloads(
     """Bring the workloads that a request touched, in these entries, to their number of pods."""
     state = cycle.state
     applied = list(applied)
-    earlier: dict[_Key, Workload] = {}
-    stated = {(each.kind, each.name) for each in applied if isinstance(each, Workload)}
+    stated = {_key(each) for each in applied if isinstance(each, _AnyWorkload)}
+    touched, earlier = _touched(state, entries, stated)
+    for each in applied if state.settings.hpa_replicas == "Max" else ():
+        if isinstance(each, HorizontalPodAutoscaler) and not find(_target(each), state):
+            request.warnings.append(f"{each.kind} {each.name}: its target {each.target} is not in the input")
+    if not touched:
+        return
+    present = [workload for key in touched if (workload := find(key, state))]
+    added = sum(planned_pods(each, state) - stated_pods(each) for each in present)
+    if added > _MOST_ADDED_PODS and state.settings.expand_workloads:
+        raise Forbidden(
+            f"Autoscalers and surges would add {added:,} pods, and the most is {_MOST_ADDED_PODS:,}."
+        )
+    sent = {each.name for each in applied if isinstance(each, Pod)}
+    for key in sorted(touched):
+        workload, previous = state.get(*key), earlier.get(key)
+        previous = previous if isinstance(previous, Workload) else None
+        if isinstance(workload, _KINDS):
+            _Scaling(cycle, request, workload, sent).settle(previous, report=key in stated)
+        elif previous:
+            _Scaling(cycle, request, previous, sent).end()
+    # These go last, to make up for what the workloads below them have lost.
+    for key in sorted(touched):
+        if custom := state.all(CustomWorkload).get(custom_name(*key)):
+            PodSets(cycle, request, custom, sent).settle(earlier, report=key in stated)
+        elif isinstance(deleted := earlier.get(key), CustomWorkload):
+            PodSets(cycle, request, deleted, sent).end()
+
+
+def _target(autoscaler: HorizontalPodAutoscaler) -> Key:
+    return owner_key(autoscaler.name.partition("/")[0], autoscaler.target)
+
+
+def _touched(
+    state: ClusterState, entries: list[Entry], stated: set[Key]
+) -> tuple[set[Key], dict[Key, _AnyWorkload]]:
+    """The workloads whose pods may have to change, and how those that changed themselves were before."""
+    earlier: dict[Key, _AnyWorkload] = {}
     touched, digests = set(stated), set[str]()
     for event, before in entries:
         if event.kind == "Pod":
@@ -71,20 +99,26 @@ def expand_workloads(
                 digests.add(before.spec)
             if type(event.record) is Pod:
                 digests.add(event.record.spec)
-        elif isinstance(before, _KINDS):
-            earlier.setdefault((event.kind, event.name), before)
-        elif isinstance(event.record or before, Cluster):
-            touched.update((kind.__name__, name) for kind in _KINDS for name in state.all(kind))
-    touched.update(keeper(spec, state) for spec in map(state.specs.__getitem__, digests) if spec.controller)
-    if not (touched := touched | earlier.keys()):
-        return
-    sent = {each.name for each in applied if isinstance(each, Pod)}
-    for key in sorted(touched):
-        workload, previous = state.get(*key), earlier.get(key)
-        if isinstance(workload, _KINDS):
-            _Scaling(cycle, request, workload, sent).settle(previous, report=key in stated)
-        elif previous:
-            _Scaling(cycle, request, previous, sent).end()
+            continue
+        if isinstance(before, _AnyWorkload):
+            earlier.setdefault(_key(before), before)
+        for record in (before, event.record):
+            if isinstance(record, _AnyWorkload):
+                touched.add(_key(record))
+                borrowers = state.index.workloads.borrowers.of(_key(record))
+                touched.update(state.all(CustomWorkload)[name].key for name in borrowers)
+                if above := custom_above(record, state):
+                    touched.add(above.key)
+                if isinstance(record, CustomWorkload) and record.retires_source:
+                    touched.add(owner_key(record.namespace, record.source))
+            elif isinstance(record, HorizontalPodAutoscaler):
+                touched.add(_target(record))
+            elif isinstance(record, Cluster):
+                touched.update((kind.__name__, name) for kind in _KINDS for name in state.all(kind))
+                touched.update(each.key for each in state.all(CustomWorkload).values())
+    specs = map(state.specs.__getitem__, digests)
+    touched.update(top_workload(spec, state) for spec in specs if spec.controller)
+    return touched, earlier
 
 
 class Workloads(Controller):
@@ -98,9 +132,11 @@ class Workloads(Controller):
         state = self._state
         gone = (before for event, before in self._reader.unread() if event.record is None)
         specs = map(state.specs.__getitem__, {pod.spec for pod in gone if type(pod) is Pod})
-        for key in sorted({keeper(spec, state) for spec in specs if spec.controller}):
-            if isinstance(workload := state.get(*key), _KINDS):
+        for key in sorted({top_workload(spec, state) for spec in specs if spec.controller}):
+            if isinstance(workload := find(key, state), Workload):
                 _Scaling(self._cycle, None, workload, set()).settle(None, report=False)
+            elif workload:
+                PodSets(self._cycle, None, workload, set()).settle({}, report=False)
 
 
 class _Scaling:
@@ -126,19 +162,24 @@ class _Scaling:
             self._remove(pod, f"{self._maker} is deleted")
         for replica_set in self._replica_sets():
             state.remove("replicaset.deleted", replica_set, self._request_id)
-        if above := _above(self._workload, state):
+        if above := deployment_above(self._workload, state):
             deployment = state.all(Deployment)[above[1]]
             _Scaling(self._cycle, self._request, deployment, self._sent).settle(None, report=False)
 
     def settle(self, before: Workload | None, report: bool) -> None:
         state, workload = self._state, self._workload
-        if not state.settings.expand_workloads or _above(workload, state):
+        if (
+            not state.settings.expand_workloads
+            or deployment_above(workload, state)
+            or custom_above(workload, state)
+        ):
             for name in sorted(state.index.made.of(self._maker)):
                 self._remove(state.all(Pod)[name], f"{self._maker} no longer makes pods")
             return
         if before and before.template != workload.template:
             self._take_up_template(before.template)
-        lowered = before is not None and workload.replicas < before.replicas
+        scaled = is_autoscaled(_key(workload), workload.replicas, state)
+        lowered = before is not None and workload.replicas < before.replicas and not scaled
         if isinstance(workload, StatefulSet):
             self._settle_ordinals(
                 lowered or (before is not None and before.first_ordinal != workload.first_ordinal)
@@ -150,11 +191,7 @@ class _Scaling:
 
     def _take_up_template(self, before: PodSpec) -> None:
         state, template = self._state, self._workload.template
-        # Format 1 did not read do-not-disrupt, and sending the same manifest again must replace no pod.
-        before = replace(before, do_not_disrupt=template.do_not_disrupt)
-        is_same = replace(before, written=template.written) == template and admit(before, state) == admit(
-            template, state
-        )
+        is_same = makes_the_same_pods(before, template, state)
         for pod in self._pods():
             if not is_same:
                 self._remove(pod, f"the template of {self._maker} changed")
@@ -171,7 +208,7 @@ class _Scaling:
             if (not pod.phase or (pod.maker and pod.phase == done))
             and not self._state.specs[pod.spec].terminating
         ]
-        surplus = len(counted) - self._workload.replicas
+        surplus = len(counted) - planned_replicas(self._workload, self._state)
         if surplus < 0:
             self._make(
                 (self._cycle.fresh_name("Pod", self._workload.name) for _ in range(-surplus)), -surplus
@@ -186,7 +223,9 @@ class _Scaling:
 
     def _settle_ordinals(self, lowered: bool) -> None:
         workload, pods = self._workload, self._state.all(Pod)
-        ordinals = range(workload.first_ordinal, workload.first_ordinal + workload.replicas)
+        ordinals = range(
+            workload.first_ordinal, workload.first_ordinal + planned_replicas(workload, self._state)
+        )
         wanted = {f"{workload.name}-{ordinal}": None for ordinal in ordinals}
         own = self._pods()
         for pod in own:
@@ -213,12 +252,10 @@ class _Scaling:
 
     def _make(self, names: Iterable[str], count: int) -> None:
         state, workload = self._state, self._workload
-        revision = blake2b(
-            digest(replace(workload.template, written=None)).encode(), digest_size=5
-        ).hexdigest()
+        revision = revision_of(workload.template)
         # The labels that the controller would add, since rules such as matchLabelKeys read them.
         added = {
-            "Deployment": {_TEMPLATE_HASH: revision},
+            "Deployment": {TEMPLATE_HASH: revision},
             "StatefulSet": {"controller-revision-hash": f"{self._name}-{revision}"},
             "Job": {"job-name": self._name, "batch.kubernetes.io/job-name": self._name},
         }.get(workload.kind, {})
@@ -246,8 +283,8 @@ class _Scaling:
             self._state.remove("pod.deleted", pod, self._request_id, {"cause": cause})
 
     def _replica_sets(self) -> list[ReplicaSet]:
-        names = self._state.index.replica_sets.of((self._namespace, self._controller))
-        return [self._state.all(ReplicaSet)[name] for name in sorted(names)]
+        children = self._state.index.workloads.children.of(_key(self._workload))
+        return [self._state.all(ReplicaSet)[name] for kind, name in sorted(children) if kind == "ReplicaSet"]
 
     def _pods(self) -> list[Pod]:
         """Those that we made for it and those that name it as their controller, oldest first."""

@@ -22,7 +22,7 @@ from scheduler.state.sandbox_index import owner_of
 REST_AFTER_A_MOVE = timedelta(minutes=10)
 REST_AFTER_A_FAILURE = timedelta(minutes=15)
 # Any other controller's pod may lose its work, or never be made again.
-_MAKE_SUCCESSORS = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "Pool")
+_MAKE_SUCCESSORS = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "Rollout", "Pool")
 _DOWN = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 # An interruption waits for no turn.
 BUDGET_REASONS: dict[Reason, BudgetReason] = {

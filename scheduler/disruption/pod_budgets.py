@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from models.disruption import Eviction, PodDisruptionBudget
 from models.records import Pod, Workload
 from models.specs import PodSpec
-from scheduler.controllers.workloads import keeper
+from scheduler.controllers.owners import keeper
+from scheduler.controllers.replicas import is_autoscaled, steady_replicas
 from scheduler.framework.context import PlacementContext
 from scheduler.state import ClusterState
 from scheduler.state.classes import Term
 from scheduler.state.selectors import matches
 
-_WITHOUT_A_SCALE = ("Job", "DaemonSet")
+_WITHOUT_A_SCALE = ("Job", "CronJob", "JobSet", "DaemonSet")
 
 
 def covering(spec: PodSpec, state: ClusterState) -> list[PodDisruptionBudget]:
@@ -102,5 +103,14 @@ class PodBudgets:
                         counts[keeper(each.spec, state)] += 1
         if any(kind in _WITHOUT_A_SCALE for kind, _ in counts):
             return 0
-        sent = {key: state.get(*key) for key in counts}
-        return sum(each.replicas if isinstance(each, Workload) else counts[key] for key, each in sent.items())
+        return sum(self._wanted(key, count) for key, count in counts.items())
+
+    def _wanted(self, key: tuple[str, str], count: int) -> int:
+        state = self._state
+        if not isinstance(workload := state.get(*key), Workload):
+            return count
+        if not is_autoscaled(key, workload.replicas, state):
+            return workload.replicas
+        # A real autoscaler writes its choice into replicas. Where we make the pods, nothing does.
+        stated = 0 if state.index.made.of("/".join(key)) else workload.replicas
+        return max(stated, count, steady_replicas(key, workload.replicas, state))

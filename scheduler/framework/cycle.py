@@ -88,14 +88,14 @@ class Cycle:
         """An unused name such as "default/web-x7k2p". The same state always gives the same one."""
         return self.fresh_names(kind, prefix, 1)[0]
 
-    def fresh_names(self, kind: str, prefix: str, count: int) -> list[str]:
+    def fresh_names(self, kind: str, prefix: str, count: int, joint: str = "-") -> list[str]:
         names: dict[str, None] = {}
         while len(names) < count:
             for number in self.state.take("names", count - len(names)):
                 scrambled = int.from_bytes(blake2b(b"%d" % number, digest_size=8).digest())
                 rest, first = divmod(scrambled, len(_PAIRS))
                 rest, second = divmod(rest, len(_PAIRS))
-                name = f"{prefix}-{_PAIRS[first]}{_PAIRS[second]}{_NAME_LETTERS[rest % _BASE]}"
+                name = f"{prefix}{joint}{_PAIRS[first]}{_PAIRS[second]}{_NAME_LETTERS[rest % _BASE]}"
                 if self.state.get(kind, name) is None:
                     names[name] = None
         return list(names)

@@ -9,7 +9,7 @@ from models.specs import PodSpec
 from models.warnings import Warnings
 from scheduler.framework.cycle import RequestState
 from scheduler.state import ClusterState
-from scheduler.state.admission import admit, missing_class
+from scheduler.state.admission import admit, missing_class, missing_class_warning
 
 
 def admit_sent(
@@ -30,14 +30,14 @@ def admit_sent(
                 )
             key, missing = classes[pod.spec]
             if missing:
-                warnings.add(_unknown(missing), f"Pod {pod.name}")
+                warnings.add(missing_class_warning(missing), f"Pod {pod.name}")
             if key != pod.spec:
                 pod = replace(pod, spec=key)
         admitted.append(pod)
     for record in others:
         for name, template in _templates(record):
             if missing := missing_class(template, state):
-                warnings.add(_unknown(missing), name)
+                warnings.add(missing_class_warning(missing), name)
             if isinstance(record, DaemonSet) and (refusal := admit(template, state).forbidden):
                 warnings.add(f"the API server would refuse its pods: {refusal}", name)
     request.warnings += warnings.lines()
@@ -54,10 +54,6 @@ def admit_again(state: ClusterState, request: RequestState) -> None:
     for pod, key in sorted(refused, key=lambda pair: pair[0].arrival):
         state.put("pod.updated", replace(pod, spec=key, waiting=None), request.id)
         request.pods[pod.name] = None
-
-
-def _unknown(name: str) -> str:
-    return f"there is no RuntimeClass {name}, so its overhead, node selector and tolerations do not count"
 
 
 def _templates(record: Record) -> Iterator[tuple[str, PodSpec]]:

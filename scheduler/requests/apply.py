@@ -21,6 +21,7 @@ from models.records import (
     Pool,
     Record,
 )
+from models.workloads import UNNAMED
 from scheduler.config import Config
 from scheduler.controllers.backoff import fail_bind
 from scheduler.controllers.nodes.arrival import Arrivals
@@ -54,6 +55,8 @@ def apply_request(cycle: Cycle, request: RequestState, changes: Changes, config:
     """Raises Forbidden, and leaves the undoing to the caller."""
     state = cycle.state
     state.specs.update(changes.specs)
+    if any(UNNAMED in record.name for record in changes.apply):
+        changes = replace(changes, apply=tuple(_named(cycle, record) for record in changes.apply))
     start, had_pools = len(state.journal), bool(state.all(NodePool))
     pods = [record for record in changes.apply if isinstance(record, Pod)]
     others = [record for record in changes.apply if not isinstance(record, Pod)]
@@ -124,6 +127,11 @@ def apply_request(cycle: Cycle, request: RequestState, changes: Changes, config:
         if any(event.kind == Bridge.__name__ for event, _ in state.journal[start:]):
             _disown(state, request)
         Intrusions(state, state.journal[start:]).displace_misfits(profile, request)
+
+
+def _named(cycle: Cycle, record: Record) -> Record:
+    prefix, unnamed, _ = record.name.partition(UNNAMED)
+    return replace(record, name=cycle.fresh_names(record.kind, prefix, 1, joint="")[0]) if unnamed else record
 
 
 def _find_strays(state: ClusterState, request: RequestState) -> None:

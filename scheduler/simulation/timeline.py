@@ -1,7 +1,6 @@
 """Reads a timeline: one request a line, each with its time."""
 
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
-from collections.abc import Collection
 from decimal import Decimal
 from typing import Any
 
@@ -9,6 +8,7 @@ from models.errors import InputError, Problem
 from models.manifests import Limits, Source, parse_changes
 from models.manifests.documents import documents
 from models.manifests.yaml_documents import Unreadable
+from scheduler.config import Config
 from scheduler.simulation.running import Step
 
 # Far below today's Unix time, which is the likely mistake.
@@ -16,7 +16,7 @@ _MOST_DAYS = 1000
 _SHAPE = 'must be one JSON object, such as {"at": 60, "apply": [...], "delete": [...]}'
 
 
-def read_timeline(source: Source, profiles: Collection[str], limits: Limits) -> list[Step]:
+def read_timeline(source: Source, config: Config, limits: Limits) -> list[Step]:
     """Raises InputError for the first line that is wrong. Each line is held to a request's limits."""
     if len(source.data) > limits.size_bytes:
         message = f"the input is over {limits.size_bytes:,} bytes (PODSTOW_MAX_BODY_MIB)"
@@ -30,7 +30,12 @@ def read_timeline(source: Source, profiles: Collection[str], limits: Limits) -> 
         try:
             request = _request(line, limits)
             at = _time(request.pop("at", None), steps[-1].at if steps else 0)
-            changes = parse_changes([{"apply": []} | request], profiles=profiles, limits=limits)
+            changes = parse_changes(
+                [{"apply": []} | request],
+                profiles=config.profiles,
+                limits=limits,
+                kinds=config.workload_kinds,
+            )
         except InputError as error:
             raise InputError(_located(each, source.name, number) for each in error.problems) from None
         except Unreadable as error:

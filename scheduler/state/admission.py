@@ -48,6 +48,10 @@ def missing_class(spec: PodSpec, state: ClusterState) -> str:
     return written.runtime_class
 
 
+def missing_class_warning(name: str) -> str:
+    return f"there is no RuntimeClass {name}, so its overhead, node selector and tolerations do not count"
+
+
 def _implied(spec: PodSpec) -> Written:
     if len(spec.images) != 1 or spec.init_images:  # format 1 stored only the total
         return ALREADY_ADMITTED

@@ -20,19 +20,21 @@ from models.records import (
     PersistentVolumeClaim,
     Pod,
     Record,
-    ReplicaSet,
     Service,
     SetAside,
     Waiting,
+    Workload,
 )
 from models.specs import PodSpec, digest
 from models.storage import CSIStorageCapacity, PersistentVolume, VolumeAttachment
+from models.workloads import CustomWorkload, HorizontalPodAutoscaler
 from scheduler.state.classes import PodClass, Term, held_spec
 from scheduler.state.load import Load
 from scheduler.state.move_index import MoveIndex, file_timer
 from scheduler.state.move_index import Timers as Timers
 from scheduler.state.multimap import MultiMap, SelectorIndex
 from scheduler.state.table import Landing, NodeTable
+from scheduler.state.workload_index import WorkloadIndex
 
 MARKET_KINDS = (
     LimitRange,  # these two size a DaemonSet's pods
@@ -108,10 +110,10 @@ class ClusterIndex:
         self.by_label: MultiMap[tuple[str, str], PodClass] = MultiMap()
         self.by_namespace: MultiMap[str, PodClass] = MultiMap()
         self.by_controller: MultiMap[tuple[str, str], PodClass] = MultiMap()  # by namespace and controller
-        # Classes that a ReplicaSet controls, by its "namespace/name" without the last part: its Deployment's.
+        # Classes of a ReplicaSet or Job, by its "namespace/name" without the last part: its owner's.
         self.by_stem: MultiMap[str, PodClass] = MultiMap()
-        self.replica_sets: MultiMap[tuple[str, str], str] = MultiMap()  # by namespace and controller
         self.limit_ranges: MultiMap[str, str] = MultiMap()  # by namespace
+        self.workloads = WorkloadIndex()
         self.by_group: MultiMap[str, PodClass] = MultiMap()
         self.by_port: MultiMap[int, PodClass] = MultiMap()
         self.by_claim: MultiMap[tuple[str, str], PodClass] = MultiMap()  # by namespace and claim
@@ -176,8 +178,8 @@ class ClusterIndex:
                 self._file_node(record, present)
             elif type(record) is IdleNode:
                 file_timer(self.releases, record.until, record.name, present)
-            elif type(record) is ReplicaSet:
-                self.replica_sets.file((record.template.namespace, record.controller), record.name, present)
+            elif isinstance(record, Workload | CustomWorkload | HorizontalPodAutoscaler):
+                self.workloads.file(record, present)
             elif type(record) is Move:
                 self.moves.file_move(record, present)
             elif type(record) is Eviction:
@@ -343,7 +345,7 @@ class ClusterIndex:
         if spec.controller:
             self.by_controller.file((spec.namespace, spec.controller), pod_class, present)
             kind, _, name = spec.controller.partition("/")
-            if kind == "ReplicaSet":
+            if kind in ("ReplicaSet", "Job"):
                 self.by_stem.file(f"{spec.namespace}/{name.rpartition('-')[0]}", pod_class, present)
         for group in pod_class.groups.member:
             self.by_group.file(group, pod_class, present)

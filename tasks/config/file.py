@@ -72,7 +72,11 @@ def build_config(document: Any) -> Config:
     )
     profiles = {name: _ignoring(ignored, each) for name, each in (BUILT_IN | configured).items()}
     # Every pod that names no scheduler says default-scheduler, so that name leaves the choice to the cluster.
-    return Config(profiles, frozenset(configured) - {"default"}, _extenders(written.extenders))
+    chosen, kinds = (
+        frozenset(configured) - {"default"},
+        tuple(each.operator_kind() for each in written.workload_kinds),
+    )
+    return Config(profiles, chosen, _extenders(written.extenders), workload_kinds=kinds)
 
 
 def _ignoring(resources: frozenset[str], profile: Profile) -> Profile:

@@ -168,7 +168,7 @@ def test_refused(document, message):
     ("kind", "api_version", "strict"),
     [
         ("Secret", "v1", False),
-        ("CronJob", "batch/v1", False),
+        ("Cronjob", "batch/v1", True),
         ("ClusterRole", "rbac.authorization.k8s.io/v1", False),
         ("Service", "serving.knative.dev/v1", False),
         ("Cluster", "cluster.x-k8s.io/v1beta1", False),

@@ -8,6 +8,7 @@ import pytest
 from models.errors import InputError
 from models.manifests import Source
 from models.manifests.limits import read_limits
+from scheduler.config import Config
 from scheduler.simulation.timeline import read_timeline
 from tests import builders as b
 from tests.cli.commands import documents, podstow, podstow_json
@@ -27,7 +28,7 @@ SCALED_DOWN = lines((0, *CATALOG, web(16)), (3600, web(2)), (36000,))
 
 
 def read(text):
-    return read_timeline(Source("day.jsonl", text.encode()), ("default",), read_limits())
+    return read_timeline(Source("day.jsonl", text.encode()), Config(), read_limits())
 
 
 def test_a_node_is_billed_from_its_launch_and_runs_pods_once_it_has_booted(tmp_path):

@@ -126,7 +126,7 @@ def plan(
     if profile is not None and profile not in config.profiles:
         known = ", ".join(config.profiles)
         raise Failure(f"--profile: there is no profile {profile!r}. Choose from {known}.", BAD_INPUT)
-    read = partial(read_changes, profiles=config.profiles, limits=read_limits())
+    read = partial(read_changes, profiles=config.profiles, limits=read_limits(), kinds=config.workload_kinds)
     with_flags = partial(
         _with_settings,
         profile=profile,

@@ -110,7 +110,10 @@ def simulate(
     config, given = load_config(config_file), Changes()
     if manifests or catalogs:
         given = read_changes(
-            read_sources(manifests, catalogs), profiles=config.profiles, limits=read_limits()
+            read_sources(manifests, catalogs),
+            profiles=config.profiles,
+            limits=read_limits(),
+            kinds=config.workload_kinds,
         )
     if cluster is None:
         _show(_of_timeline(timeline, given, variants, config), output)
@@ -128,7 +131,7 @@ def _of_timeline(
     from scheduler.simulation.timeline import read_timeline
 
     with Progress("Reading the timeline"):
-        steps = [Step(0, given), *read_timeline(read_file(name), config.profiles, read_limits())]
+        steps = [Step(0, given), *read_timeline(read_file(name), config, read_limits())]
     return [_run(steps, steps[-1].at, terms, config) for terms in variants]
 
 

@@ -5,14 +5,29 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from models.batches import Changes
-from models.records import SETTINGS_NAME, Cluster, DaemonSet, Deployment, Named, Node, Pod, StatefulSet
+from models.batches import Changes, Snapshot
+from models.records import (
+    SETTINGS_NAME,
+    Cluster,
+    DaemonSet,
+    Deployment,
+    Named,
+    Node,
+    Pod,
+    StatefulSet,
+    Workload,
+)
 from models.specs import PodSpec
 from models.warnings import Warnings
+from models.workloads import CustomWorkload
+from scheduler.controllers.owners import custom_above, top_workload
+from scheduler.controllers.replicas import stated_pods
+from scheduler.state import ClusterState
 from scheduler.state.admission import ALREADY_ADMITTED
 
 R = TypeVar("R", bound=Named)
 
+_NO_PODS = "none of its pods is in the input, so the cost afresh leaves them out"
 _CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 
 
@@ -108,7 +123,12 @@ class Dump:
         for record in self.changes.apply:
             wants_pods = isinstance(record, Deployment | StatefulSet) and record.replicas
             if wants_pods and (record.kind, record.name) not in owners:
-                warnings.add(
-                    "none of its pods is in the input, so the cost afresh leaves them out",
-                    f"{record.kind} {record.name}",
-                )
+                warnings.add(_NO_PODS, f"{record.kind} {record.name}")
+        if customs := self.all(CustomWorkload):
+            workloads = (each for each in self.changes.apply if isinstance(each, Workload | CustomWorkload))
+            state = ClusterState(Snapshot(records=tuple(workloads)))
+            owners = {top_workload(spec, state) for spec in self.specs.values()}
+            for each in customs.values():
+                is_idle = each.key[0] == "CronJob" or not stated_pods(each) or custom_above(each, state)
+                if not is_idle and each.key not in owners:
+                    warnings.add(_NO_PODS, " ".join(each.key))
