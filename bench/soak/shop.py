@@ -9,6 +9,7 @@ from tests import builders
 POOL = "general"
 MOST_DRAINING = 1  # the NodePool's budget
 EVICTION_COST = 0.001
+SEARCH_WINDOW = {"idle": "20s", "max": "90s"}  # shorter than a lull, so that faults meet many moves
 
 
 class App(NamedTuple):

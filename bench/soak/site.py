@@ -45,7 +45,9 @@ class Site:
         self.kube.create(shop.passive_pool(), shop.pod_budgets())
         self._plane.start_controllers()
         self._play_the_rest(exits)
-        settings = builders.settings(consolidation="Act", evictionCost=shop.EVICTION_COST)
+        settings = builders.settings(
+            consolidation="Act", evictionCost=shop.EVICTION_COST, consolidationWindow=shop.SEARCH_WINDOW
+        )
         self._submit([*shop.catalog(), shop.policy(), settings])
         kubeconfig = Roles(self.kube).electing("everything")
         self._bridges = [Bridge(self._rig, kubeconfig, folder, cluster=_CLUSTER) for _ in range(2)]
