@@ -18,7 +18,16 @@ from models.manifests.yaml_documents import Unreadable
 from models.warnings import fails_strict
 from models.workloads import OperatorKind
 
-__all__ = ["Limits", "Source", "fails_strict", "parse_changes", "read_changes", "reference", "request_body"]
+__all__ = [
+    "Limits",
+    "Source",
+    "fails_strict",
+    "parse_changes",
+    "read_changes",
+    "read_release",
+    "reference",
+    "request_body",
+]
 
 
 def read_changes(
@@ -30,6 +39,18 @@ def read_changes(
 ) -> Changes:
     """Read YAML, JSON and CSV catalogs as one request."""
     return _read_sources(Reader(profiles, limits, kinds=kinds), sources, limits)
+
+
+def read_release(
+    sources: Iterable[Source],
+    *,
+    profiles: Collection[str],
+    limits: Limits = DEFAULT_LIMITS,
+    kinds: Iterable[OperatorKind] = (),
+) -> tuple[Changes, set[tuple[str, str]]]:
+    """As `read_changes`, with the kind and name of each workload that states no replicas."""
+    reader = Reader(profiles, limits, kinds=kinds)
+    return _read_sources(reader, sources, limits), reader.uncounted
 
 
 @collector_paused()

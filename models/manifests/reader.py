@@ -23,6 +23,7 @@ from models.workloads import UNNAMED, CustomWorkload, OperatorKind
 
 _MOST_PROBLEMS = 50
 _LONGEST_PREFIX = 58  # the API server leaves room for five letters in 63
+_REPLICATED = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet")
 _ENVELOPE = ("apply", "delete")
 
 
@@ -45,6 +46,7 @@ class Reader:
         self.manifests: list[
             dict[str, Any]
         ] = []  # if kept: what another reader needs to give the same Changes
+        self.uncounted: set[tuple[str, str]] = set()  # the workloads that leave their replicas unsaid
         self._pods = PodReader()
         self._records: dict[tuple[str, str], records.Record] = {}
         self._deletions: dict[Reference, None] = {}
@@ -179,6 +181,8 @@ class Reader:
 
     def _apply(self, kind: str, raw: dict[str, Any]) -> None:
         record, warnings = self._record(kind, raw)
+        if record.kind in _REPLICATED and raw["spec"].get("replicas") is None:
+            self.uncounted.add((kind, record.name))
         earlier = self._records.get((record.kind, record.name))
         self._records[record.kind, record.name] = record
         if earlier is not None and earlier != record:

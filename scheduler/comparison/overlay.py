@@ -1,12 +1,13 @@
 """A cluster's objects as they would be once a change has rolled out, before any new pod has a node."""
 
 from collections import defaultdict
+from collections.abc import Set
 
 from msgspec.structs import replace
 
 from models.admission import LimitRange, RuntimeClass
 from models.batches import Changes, Reference, Snapshot
-from models.records import DaemonSet, Node, Pod, Record, ReplicaSet, StatefulSet, Workload
+from models.records import BatchSandbox, DaemonSet, Node, Pod, Pool, Record, ReplicaSet, StatefulSet, Workload
 from models.specs import PodSpec, Resources, digest
 from models.warnings import Warnings
 from scheduler.controllers.nodes.revalidation import same_rules
@@ -24,8 +25,9 @@ _STATED = ("requests", "node_selector", "ports", "groups")
 _STATED_UNLESS_AGENT = ("node_terms", "spreads", "affinity", "anti_affinity")
 
 
-def overlay(base: Changes, change: Changes) -> Changes:
-    return _Overlay(base, change).changes()
+def overlay(base: Changes, change: Changes, uncounted: Set[_Key] = frozenset()) -> Changes:
+    """An uncounted workload states no replicas, as under an autoscaler, and keeps the number that it runs."""
+    return _Overlay(base, change).changes(uncounted)
 
 
 def _runs_as(pod: PodSpec, template: PodSpec) -> bool:
@@ -54,9 +56,10 @@ class _Overlay:
         self._owned: dict[_Key, list[Pod]] = defaultdict(list)
         for pod in base.apply:
             if isinstance(pod, Pod) and not pod.phase and not self._specs[pod.spec].terminating:
-                self._owned[keeper(self._specs[pod.spec], self._context)].append(pod)
+                owner = ("Pool", pod.pool) if pod.pool else keeper(self._specs[pod.spec], self._context)
+                self._owned[owner].append(pod)
 
-    def changes(self) -> Changes:
+    def changes(self, uncounted: Set[_Key]) -> Changes:
         change = self._change
         for reference in change.delete:
             self._delete(reference.kind, reference.name)
@@ -64,7 +67,12 @@ class _Overlay:
             self._apply(record)
         for record in change.apply:
             if isinstance(record, Workload):
+                key = record.kind, record.name
+                if key in uncounted and self._owned[key]:
+                    record = self._records[key] = replace(record, replicas=len(self._owned[key]))
                 self._roll_out(record)
+            elif isinstance(record, Pool):
+                self._roll_out_pool(record)
             elif isinstance(record, DaemonSet):
                 self._roll_out_daemons(record)
         self._make_room()
@@ -140,6 +148,14 @@ class _Overlay:
         else:
             self._drop(sorted(pods, key=lambda pod: (pod.node is None, pod.name))[workload.replicas :])
 
+    def _roll_out_pool(self, pool: Pool) -> None:
+        """A pod that a sandbox holds stays as it is."""
+        before = self._before.get(key := (pool.kind, pool.name))
+        if isinstance(before, Pool) and not same_rules(before.template.spec, pool.template.spec):
+            claims = (each for each in self._records.values() if isinstance(each, BatchSandbox))
+            held = {name for claim in claims for name in claim.inherited}
+            self._drop([pod for pod in self._owned[key] if pod.name not in held])
+
     def _roll_out_daemons(self, daemons: DaemonSet) -> None:
         """The engine charges a DaemonSet only to the nodes that it buys."""
         key = daemons.kind, daemons.name
@@ -203,8 +219,8 @@ def _exceeds(requests: Resources, other: Resources) -> bool:
     return any(amount > other.get(resource, 0) for resource, amount in requests.items())
 
 
-def replacing(cluster: Changes, old: Changes, new: Changes) -> Changes:
+def replacing(cluster: Changes, old: Changes, new: Changes, uncounted: Set[_Key] = frozenset()) -> Changes:
     """The cluster with the new manifests in place of the old: what only the old ones state is deleted."""
     present, gone, kept = ({(each.kind, each.name) for each in side.apply} for side in (cluster, old, new))
     pruned = (Reference(*key) for key in sorted((present & gone) - kept))
-    return overlay(cluster, replace(new, delete=tuple(dict.fromkeys((*new.delete, *pruned)))))
+    return overlay(cluster, replace(new, delete=tuple(dict.fromkeys((*new.delete, *pruned)))), uncounted)

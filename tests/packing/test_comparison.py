@@ -1,9 +1,11 @@
 """The price of a change, over manifests and over a running cluster."""
 
+import json
 import random
 
 import pytest
 
+from models.manifests import Source, read_release
 from scheduler.comparison.diff import compare
 from scheduler.comparison.overlay import overlay, replacing
 from scheduler.config import Config
@@ -19,6 +21,7 @@ from tests.builders import (
     pod,
     workload,
 )
+from tests.sandboxes.harness import pool
 
 SMALL = instance_type("small", "4", "8Gi", 0.25)
 TYPE = {"node.kubernetes.io/instance-type": "small"}
@@ -132,6 +135,20 @@ def test_a_limit_ranges_default_is_no_change():
     del bare["spec"]["template"]["spec"]["containers"][0]["resources"]
     result = priced([*running(), manifest("v1", "LimitRange", "defaults", spec=limits)], bare)
     assert (result["placements"], result["warnings"]) == ([], [])
+
+
+def test_a_manifest_with_no_replicas_keeps_those_that_run():
+    before = changes(dump(POOLED), instance_type("large", "8", "16Gi", 0.5))
+    release = read_release([Source("web.json", json.dumps(web(None, "7")).encode())], profiles=())
+    assert prices(compare(before, overlay(before, *release), NOW, Config())) == (0.5, 1)
+
+
+def test_a_pools_idle_pods_follow_its_template():
+    idle = pod("warm-1", labels={"sandbox.opensandbox.io/pool-name": "warm"}, on="a")
+    old, new = pool(buffer=(1, 1)), pool(buffer=(1, 1))
+    new["spec"]["template"]["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "3"}}
+    assert prices(priced([*dump(), old, idle], old)) == (0.5, 0.5)
+    assert prices(priced([*dump(), old, idle], new)) == (0.5, 0.75)
 
 
 def test_a_catalog_among_the_files_prices_the_base_too():

@@ -15,6 +15,8 @@ from podstow.cli.exits import BAD_INPUT, Failure
 if TYPE_CHECKING:
     from models.batches import Changes
 
+_Release = tuple["Changes", set[tuple[str, str]]]  # as `read_release` gives it
+
 
 def plan(
     files: options.Files = None,
@@ -108,7 +110,7 @@ def plan(
     atexit.register(gc.freeze)
 
     with collector_paused():
-        from models.manifests import read_changes
+        from models.manifests import read_release
         from models.manifests.limits import read_limits
         from models.records import InstanceType
         from podstow.cli.files import read_sources
@@ -126,7 +128,7 @@ def plan(
     if profile is not None and profile not in config.profiles:
         known = ", ".join(config.profiles)
         raise Failure(f"--profile: there is no profile {profile!r}. Choose from {known}.", BAD_INPUT)
-    read = partial(read_changes, profiles=config.profiles, limits=read_limits(), kinds=config.workload_kinds)
+    read = partial(read_release, profiles=config.profiles, limits=read_limits(), kinds=config.workload_kinds)
     with_flags = partial(
         _with_settings,
         profile=profile,
@@ -140,15 +142,16 @@ def plan(
     )
     sources = read_sources(files, catalogs) if files or catalogs or not kubeconfig else []
     with Progress(f"Reading {count(len(sources), 'file')}") as progress:
-        changes, live, base = read(sources), None, None
+        changes, uncounted = read(sources)
+        live = base = None
         if kubeconfig:
             progress.stage("Reading the cluster")
             live = _live_cluster(kubeconfig, context, config.profiles, repack=repack)
         if bases or gated or (live and files and not repack and not _moves_pods(with_flags(changes))):
-            stated = read(
-                [each for each in sources if each.catalog] + (read_sources(bases, None) if bases else [])
+            of_base = [each for each in sources if each.catalog] + (
+                read_sources(bases, None) if bases else []
             )
-            base, changes = _both_sides(live, stated, changes, replace=replace)
+            base, changes = _both_sides(live, read(of_base), (changes, uncounted), replace=replace)
             if gated and not any(type(each) is InstanceType for each in changes.apply):
                 raise Failure(
                     "--max-increase needs prices: add --catalog, or InstanceType objects.", BAD_INPUT
@@ -205,14 +208,14 @@ def _moves_pods(changes: "Changes") -> bool:
 
 
 def _both_sides(
-    live: "Changes | None", base: "Changes", files: "Changes", *, replace: bool
+    live: "Changes | None", base: _Release, files: _Release, *, replace: bool
 ) -> tuple["Changes", "Changes"]:
     from scheduler.comparison.overlay import overlay, replacing
 
-    before = overlay(live, base) if live else base
+    before = overlay(live, *base) if live else base[0]
     if not replace:
-        return before, overlay(before, files)
-    return before, replacing(live, base, files) if live else files
+        return before, overlay(before, *files)
+    return before, replacing(live, base[0], *files) if live else files[0]
 
 
 def _live_cluster(
