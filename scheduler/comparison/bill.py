@@ -8,7 +8,7 @@ from models.labels import CAPACITY_TYPE
 from models.records import InstanceType, Node, NodePool, Pod
 from models.results import Result
 from scheduler.controllers.nodes.removal import is_in_use
-from scheduler.controllers.owners import keeper
+from scheduler.controllers.owners import top_workload
 from scheduler.disruption.repack.prices import quote, usual_labels
 from scheduler.state import ClusterState
 from scheduler.state.index import pool_name
@@ -55,7 +55,7 @@ def _workload(pod: Pod, state: ClusterState) -> str:
     if pod.maker:
         return pod.maker.replace("/", " ", 1)
     if spec.controller and not spec.controller.startswith("Node/"):
-        return " ".join(keeper(spec, state))
+        return " ".join(top_workload(spec, state))
     return f"Pod {pod.name}"
 
 

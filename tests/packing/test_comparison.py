@@ -151,6 +151,31 @@ def test_a_pools_idle_pods_follow_its_template():
     assert prices(priced([*dump(), old, idle], new)) == (0.5, 0.75)
 
 
+def test_an_autoscaled_workload_keeps_its_count_within_the_range():
+    def autoscaler(most):
+        spec = {"scaleTargetRef": {"kind": "Deployment", "name": "web"}, "maxReplicas": most}
+        return manifest("autoscaling/v2", "HorizontalPodAutoscaler", "web", spec=spec)
+
+    base = [*dump(POOLED), autoscaler(5)]
+    assert prices(priced(base, web(1))) == prices(priced(base, web(1, "4"))) == (0.5, 0.5)
+    assert prices(priced(base, autoscaler(1))) == (0.5, 0.25)
+
+
+@pytest.mark.parametrize("is_dumped", [True, False])
+def test_a_custom_workloads_pods_follow_its_template_and_count(is_dumped):
+    def rollout(replicas=2, cpu="3"):
+        return web(replicas, cpu) | {"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout"}
+
+    marks = {"app": "web", "rollouts-pod-template-hash": "5d"}
+    base = [SMALL, instance_type("large", "8", "16Gi", 0.5), *([rollout()] if is_dumped else [])]
+    for at in "ab":
+        base += [node(at, labels=POOLED), owned(pod(at, "3", labels=marks, on=at), "ReplicaSet", "web-5d")]
+    after = [prices(priced(base, each))[1] for each in (rollout(), rollout(1), rollout(cpu="7"))]
+    assert after == [0.5, 0.25, 1]
+    if is_dumped:
+        assert prices(priced(base, delete=["Rollout/web"])) == (0.5, 0)
+
+
 def test_a_catalog_among_the_files_prices_the_base_too():
     assert prices(priced([web()], web(3), SMALL)) == (0.5, 0.75)
 
