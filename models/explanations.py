@@ -3,7 +3,7 @@
 Amounts and times are as in `models.items`. A part that does not apply to an object is null.
 """
 
-from typing import Literal
+from typing import Literal, NotRequired
 
 # pydantic reads typing.TypedDict only from Python 3.12 on.
 from typing_extensions import TypedDict
@@ -131,6 +131,7 @@ class Bought(TypedDict):
     pool_count: int
     claims: list[str]
     claim_count: int
+    buffers: NotRequired[list[str]]  # the CapacityBuffers whose headroom it was bought for, if any
     next_cheapest: Alternative | None
     plan: PurchasePlan | None
 

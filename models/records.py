@@ -19,7 +19,9 @@ from models.disruption import (
     NodePoolPolicy,
     PodDisruptionBudget,
 )
+from models.headroom import CapacityBuffer, Headroom, PodTemplate
 from models.machines import EC2NodeClass, MeasuredSize
+from models.overlays import NodeOverlay
 from models.specs import Frozen, HostPort, Labels, PodSpec, Resources, Selector, Taint
 from models.specs import Named as Named
 from models.specs import Pace as Pace
@@ -412,6 +414,7 @@ class OpenRequest(Named, frozen=True):
     pools: tuple[str, ...] = ()
     sandboxes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    buffers: tuple[str, ...] = ()
 
 
 Record = (
@@ -450,6 +453,10 @@ Record = (
     | SetAside
     | EC2NodeClass
     | MeasuredSize
+    | NodeOverlay
+    | PodTemplate
+    | CapacityBuffer
+    | Headroom
     | IdleNode
     | Bridge
     | BindFailure

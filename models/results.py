@@ -64,6 +64,13 @@ class Explanation(TypedDict):
     scores: dict[str, dict[str, int]]
 
 
+class KeptHeadroom(TypedDict):
+    buffer: str
+    units: int
+    missing: int
+    nodes: dict[str, int]  # units on each
+
+
 class Result(TypedDict):
     placements: list[Placement]
     packings: list[PackingResult]
@@ -72,6 +79,7 @@ class Result(TypedDict):
     cost: Cost
     warnings: list[str]
     evictions: list[Evicted]
+    headroom: NotRequired[list[KeptHeadroom]]  # if the request applies a CapacityBuffer, or what one names
     explanations: NotRequired[dict[str, Explanation]]
 
 

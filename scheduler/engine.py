@@ -11,6 +11,7 @@ from models.results import Result
 from scheduler.config import Config
 from scheduler.controllers import Controller, retries
 from scheduler.controllers.backoff import Backoffs
+from scheduler.controllers.headroom.buffers import Buffers
 from scheduler.controllers.nodes.purchase import buy
 from scheduler.controllers.nodes.shortcuts import Shortcuts
 from scheduler.controllers.nodes.timers import Launches, Releaser
@@ -30,6 +31,7 @@ from scheduler.requests import outcomes
 from scheduler.requests.apply import apply_request
 from scheduler.state import ClusterState, journal
 from scheduler.state.index import MARKET_KINDS
+from scheduler.state.placeholders import awaits_packer, placeholders
 
 # Raise it when the same state and changes would give another plan.
 ENGINE_VERSION = "2"
@@ -65,7 +67,8 @@ def propose(state: ClusterState, now: datetime, config: Config) -> Proposal:
         if is_time_to_search(state, now):
             from scheduler.disruption.consolidation.search import search  # as slow to import as the packer
 
-            return search(Cycle(state, now, config.profile_of))
+            with placeholders(state):
+                return search(Cycle(state, now, config.profile_of))
         return _proposal(state, config)
     finally:
         state.rollback()
@@ -136,7 +139,8 @@ def simulated(
 def _proposal(state: ClusterState, config: Config) -> Proposal:
     from scheduler.packing.proposal import make_proposal  # slow to import, and most runs buy nothing
 
-    return make_proposal(state, config.profile(state.settings.profile))
+    with placeholders(state, missing=True):
+        return make_proposal(state, config.profile(state.settings.profile))
 
 
 def _run(cycle: Cycle, batch: Batch, config: Config) -> tuple[dict[str, Outcome], datetime | None]:
@@ -151,7 +155,7 @@ def _run(cycle: Cycle, batch: Batch, config: Config) -> tuple[dict[str, Outcome]
         and not proposal.search
         and not any(_changes_the_market(each.changes) for each in batch.requests)
     ):
-        buy(cycle, proposal)
+        _take(cycle, proposal)
         proposal = None
         if batch.requests:
             # Answer those who waited for it now: on a busy cluster, each batch may overturn its refusals.
@@ -166,13 +170,18 @@ def _run(cycle: Cycle, batch: Batch, config: Config) -> tuple[dict[str, Outcome]
         sandboxes.record_losses()
     cycle.applied = range(start, len(state.journal))
     if proposal:
-        (take_search if proposal.search else buy)(cycle, proposal)
+        _take(cycle, proposal)
     controllers = _controllers(cycle, sandboxes)
     verdicts |= _settle(cycle, controllers, start)
     for waiting in cycle.requests.values():
         state.put("request.packing", waiting.record(), waiting.id)
     retries.set_timer(cycle)
     return verdicts, _first(*(each.wake_at() for each in controllers))
+
+
+def _take(cycle: Cycle, proposal: Proposal) -> None:
+    with placeholders(cycle.state, missing=not proposal.search):
+        (take_search if proposal.search else buy)(cycle, proposal)
 
 
 def _changes_the_market(changes: Changes) -> bool:
@@ -194,6 +203,7 @@ def _controllers(cycle: Cycle, sandboxes: Sandboxes) -> list[Controller]:
         Volumes(cycle),
         Successors(cycle),
         Placer(cycle),
+        Buffers(cycle),
         Moves(cycle),
         Shortcuts(cycle),
         Releaser(cycle),
@@ -211,7 +221,7 @@ def _settle(cycle: Cycle, controllers: list[Controller], since: int) -> dict[str
             if not controller.waits_for_the_others or settled == len(state.journal):
                 controller.step()
     narrow_options(state, state.journal[since:], profile)
-    if not state.index.awaiting_packer:
+    if not (state.index.awaiting_packer or awaits_packer(state)):
         state.counters = replace(state.counters, pack_opened=None, pack_joined=None)
 
     done = {}

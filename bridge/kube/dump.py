@@ -13,10 +13,12 @@ from bridge.kube.watching import is_served, list_objects
 from bridge.sync.reading import Reading
 from models.batches import Changes
 from models.errors import InputError, Problem
+from models.headroom import CapacityBuffer
 from models.manifests.limits import Limits
 from models.manifests.reader import Reader
 from models.manifests.shapes import Invalid
-from models.records import Pod, Workload
+from models.records import Pod, Record, Workload
+from models.specs import Pace
 from models.warnings import Warnings
 
 
@@ -82,8 +84,16 @@ async def _read_kinds(kube: KubeApi, reader: _LenientReader, source: str) -> Non
 
 def without_new_pods(live: Changes) -> Changes:
     """A live workload's controller has made its pods. Those it lacks, as for a quota, are not coming."""
-    idle = (replace(each, replicas=0) if isinstance(each, Workload) else each for each in live.apply)
-    return replace(live, apply=tuple(idle))
+    scales = {(each.kind, each.name): each.replicas for each in live.apply if isinstance(each, Workload)}
+
+    def idle(record: Record) -> Record:
+        if isinstance(record, CapacityBuffer) and record.percentage:
+            # Its share is of the workload as it really is.
+            share = Pace(record.percentage).of(scales.get(record.source_key, 0))
+            return replace(record, replicas=max(record.replicas or 0, share))
+        return replace(record, replicas=0) if isinstance(record, Workload) else record
+
+    return replace(live, apply=tuple(map(idle, live.apply)))
 
 
 def overlaid(live: Changes, files: Changes) -> Changes:

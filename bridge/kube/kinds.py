@@ -9,6 +9,9 @@ Object = dict[str, Any]
 Key = tuple[str, str]  # kind and name
 
 _OPTIONAL = {
+    "NodeOverlay": "nodes are bought at the catalog's prices and sizes",
+    "CapacityBuffer": "no headroom is kept",
+    "PodTemplate": "no headroom is kept for a CapacityBuffer that names one",
     "LimitRange": "warm pods and DaemonSets are sized without their namespace's defaults",
     "RuntimeClass": "warm pods and DaemonSets are planned without their runtime's overhead and rules",
     "storage.k8s.io": "unbound volume claims may wait for ever, and attach limits may be passed",

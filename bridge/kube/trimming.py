@@ -81,6 +81,7 @@ _PARTS: dict[str, dict[str, Any]] = {
         "spec": _fields("kubelet blockDeviceMappings instanceStorePolicy amiFamily"),
         "status": _fields("subnets"),
     },
+    "PodTemplate": {"template": _fields(metadata=_fields("labels"), spec=_POD_SPEC)},
     "Namespace": {},
     "Service": {"spec": _fields("selector")},
     "PersistentVolume": {

@@ -6,7 +6,9 @@ from msgspec.structs import replace
 from bridge.kube.kinds import READ, Key, Object
 from bridge.service.client import Service
 from bridge.service.ledger_view import LedgerView
+from models.headroom import CapacityBuffer
 from models.machines import EC2NodeClass
+from models.overlays import NodeOverlay
 from models.records import BatchSandbox, DaemonSet, Node, NodePool, Pod, Pool, Record, Workload
 
 _POD_FIELDS = ("spec", "uid", "bound", "phase", "ready", "evict", "restarts")
@@ -27,7 +29,7 @@ def came_from_cluster(record: Record) -> bool:
         return bool(record.uid) or record.maker is None
     if isinstance(record, Node):
         return record.purchase is None or record.purchase.arrived
-    if isinstance(record, Pool | BatchSandbox | NodePool | EC2NodeClass):
+    if isinstance(record, Pool | BatchSandbox | NodePool | EC2NodeClass | NodeOverlay | CapacityBuffer):
         return bool(record.uid)  # users also submit these to the service
     return True
 

@@ -68,7 +68,7 @@ def check(wanted: Bridge, cluster: ClusterView, ledger: LedgerView, *, was_joine
 
 def _foreign(cluster: ClusterView, ledger: LedgerView) -> Iterator[str]:
     """NodePools and their classes are settings, which a user may well send before the bridge starts."""
-    for kind in READ.keys() - {"NodePool", "EC2NodeClass"}:
+    for kind in READ.keys() - {"NodePool", "EC2NodeClass", "NodeOverlay"}:
         yield from (f"{kind} {name}" for name in ledger.names(kind) if cluster.get(kind, name) is None)
 
 

@@ -28,6 +28,8 @@ def trimmed(kind: str, manifest: dict[str, Any]) -> dict[str, Any]:
             copy["spec"] = _without(spec, {"userData"})
         elif isinstance(template := spec.get("template"), dict):
             copy["spec"] = spec | {"template": trimmed("Pod", template)}
+    if kind == "PodTemplate" and isinstance(template := copy.get("template"), dict):
+        copy["template"] = trimmed("Pod", template)
     return copy
 
 

@@ -6,6 +6,7 @@ from models.records import InstanceType, Launch, Node, Packing
 from scheduler.disruption.repack.prices import quote
 from scheduler.framework.cycle import Cycle, RequestState
 from scheduler.packing.market import daemon_charges
+from scheduler.packing.overlays import Overlays
 from scheduler.state.index import pool_name
 from scheduler.state.node_pools import fingerprints, node_pools
 from scheduler.state.table import NodeTable
@@ -30,7 +31,9 @@ def adopt(
     first = min(pools.values(), key=lambda pool: (-pool.weight, pool.name))
     packings: dict[object, str] = {}
     for node, charge in zip(nodes, daemon_charges(state, NodeTable(nodes, {})), strict=True):
-        kind, price, lack = quote(node, state.all(InstanceType), state.settings.node_fee)
+        kind, price, lack = quote(
+            node, state.all(InstanceType), state.settings.node_fee, Overlays.of(state).in_force
+        )
         if kind is None or price is None:
             unpriced[node.name] = lack
             continue

@@ -17,6 +17,7 @@ from scheduler.state.bridging import is_bridged
 from scheduler.state.index import pool_name
 from scheduler.state.load import NO_LOAD
 from scheduler.state.node_pools import budgets_change_at, is_running, most_disrupted, node_pools
+from scheduler.state.placeholders import is_placeholder
 from scheduler.state.sandbox_index import owner_of
 
 REST_AFTER_A_MOVE = timedelta(minutes=10)
@@ -101,6 +102,8 @@ class Blockers:
 
     def of_pod(self, pod: Pod) -> Blocker | None:
         state = self._state
+        if is_placeholder(pod):
+            return None
         if (pod.pool or pod.maker) and (holder := state.sandbox_index.holder(pod.name) or owner_of(pod)):
             return Blocker("sandbox", f"sandbox {holder} holds {pod.name}")
         if pod.recycling or pod.stray or (pod.pool and pod.pool not in state.all(Pool)):

@@ -15,6 +15,7 @@ from scheduler.framework.cycle import Cycle
 from scheduler.state import ClusterState
 from scheduler.state.bridging import consolidation
 from scheduler.state.node_pools import is_running
+from scheduler.state.placeholders import is_placeholder
 
 # A move was weighed against its evictions, so it is dropped once less than this share of its saving is left.
 _LEAST_OF_SAVING = 0.75
@@ -107,8 +108,9 @@ def start(cycle: Cycle, proposed: ProposedMove, proposal: Proposal, blockers: Bl
         if (new := plan_group(cycle, orders, proposal)) is None:
             raise Unfit("the offerings or the limits do not allow its new nodes")
         deadline = cycle.now + state.settings.launch_timeout
+        evicted = [pod for pod in pods.values() if not is_placeholder(pod)]
         move = Move(
-            name, proposed.reason, "Moving", _listed(old), _listed(new), len(pods), cycle.now, (), deadline
+            name, proposed.reason, "Moving", _listed(old), _listed(new), len(evicted), cycle.now, (), deadline
         )
         if proposed.reason == "Consolidation" and move.saving < _LEAST_OF_SAVING * proposed.saving:
             raise Unfit("it no longer saves enough")
@@ -117,7 +119,10 @@ def start(cycle: Cycle, proposed: ProposedMove, proposal: Proposal, blockers: Bl
             cycle, list(pods.values()), proposed.targets | bought, [node.name for node in new]
         )
         state.put("move.started", move)
-        for pod in pods.values():
+        state.assign(
+            "pod.placed", [(pod, targets[pod.name], None) for pod in pods.values() if is_placeholder(pod)]
+        )
+        for pod in evicted:
             assert pod.node is not None
             spec = state.specs[pod.spec]
             state.put(

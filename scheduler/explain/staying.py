@@ -5,13 +5,16 @@ from datetime import datetime
 
 from models.disruption import Move
 from models.explanations import Staying
+from models.headroom import Headroom
 from models.records import IdleNode, Node
 from scheduler.config import Config
+from scheduler.controllers.nodes.removal import has_pods
 from scheduler.disruption.blockers import Blocker, Blockers, tenants
 from scheduler.disruption.causes import forced_reason
 from scheduler.framework.cycle import Cycle
 from scheduler.state import ClusterState
 from scheduler.state.bridging import consolidation
+from scheduler.state.placeholders import placeholders
 
 _FORCED = {
     "Drift": "has drifted from its NodePool",
@@ -23,7 +26,8 @@ _FORCED = {
 def why_it_stays(state: ClusterState, node: Node, now: datetime, config: Config) -> Staying:
     if blocker := _blocker(state, node, now):
         return _staying(blocker)
-    return _weigh(Cycle(state, now, config.profile_of), node)
+    with placeholders(state):
+        return _weigh(Cycle(state, now, config.profile_of), node)
 
 
 def _staying(blocker: Blocker) -> Staying:
@@ -41,6 +45,9 @@ def _blocker(state: ClusterState, node: Node, now: datetime) -> Blocker | None:
             else "its NodePool's consolidateAfter or budgets keep it"
         )
         return Blocker("empty", f"it is empty, but {held_by}", idle.until)
+    buffers = sorted(name for name, each in state.all(Headroom).items() if node.name in each.nodes)
+    if buffers and not has_pods(state, node.name):
+        return Blocker("headroom", f"it holds the headroom of CapacityBuffer {', '.join(buffers)}")
     if (mode := consolidation(state)) == "Never":
         return Blocker("consolidation", "the cluster's setting is consolidation: Never, so no pod is moved")
     reason = forced_reason(state, node, now)
@@ -70,7 +77,7 @@ def _weigh(cycle: Cycle, node: Node) -> Staying:
             Blocker("no place", "its pods fit neither on other nodes nor on any that can be bought")
         )
     saving, needed = own.price - guesses[0].price, own.price - Gains(fleet).ceiling([own])
-    pods = f"{len(own.pods):,} pod{'' if len(own.pods) == 1 else 's'}"
+    pods = f"{own.evictions:,} pod{'' if own.evictions == 1 else 's'}"
     if saving <= 0:
         blocker = Blocker("no saving", f"its {pods} would cost no less anywhere else")
     elif saving <= needed:

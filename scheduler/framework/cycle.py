@@ -33,17 +33,20 @@ class RequestState:
     pools: dict[str, None] = field(default_factory=dict)
     sandboxes: dict[str, None] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    buffers: tuple[str, ...] = ()
 
     @classmethod
     def reopen(cls, record: OpenRequest) -> "RequestState":
         pods, pools, sandboxes = (
             dict.fromkeys(names) for names in (record.pods, record.pools, record.sandboxes)
         )
-        return cls(record.name, record.revision, pods, pools, sandboxes, list(record.warnings))
+        return cls(
+            record.name, record.revision, pods, pools, sandboxes, list(record.warnings), record.buffers
+        )
 
     def record(self) -> OpenRequest:
         names = tuple(self.pods), tuple(self.pools), tuple(self.sandboxes)
-        return OpenRequest(self.id, self.revision, *names, tuple(self.warnings))
+        return OpenRequest(self.id, self.revision, *names, tuple(self.warnings), self.buffers)
 
 
 @dataclass

@@ -11,9 +11,11 @@ from models.admission import LimitRange, RuntimeClass
 from models.batches import ProposedNode
 from models.labels import CAPACITY_TYPE, HOSTNAME, INSTANCE_TYPE, ZONE
 from models.machines import EC2NodeClass, MeasuredSize
+from models.overlays import NodeOverlay
 from models.records import DaemonSet, InstanceType, Node, NodePool, Purchase, SetAside
 from models.specs import PodSpec, Requirement, Resources, Toleration, digest
 from scheduler.packing.offers import Asked, Offer, cut_short, offers, own_keys
+from scheduler.packing.overlays import Overlays
 from scheduler.placement.filters.node_affinity import wanted
 from scheduler.placement.filters.taints import tolerated
 from scheduler.state import ClusterState
@@ -90,7 +92,9 @@ class Market:
         types = state.all(InstanceType).values()
         self.offers = [
             _as_measured(state, offer)
-            for offer in offers(self.pools, types, state.settings.node_fee, asked, self.subnets)
+            for offer in Overlays.of(state).applied(
+                offers(self.pools, types, state.settings.node_fee, asked, self.subnets)
+            )
             if (offer.type.name, offer.zone, offer.capacity_type) not in aside
         ]
         # No real node can have a name like these.
@@ -111,7 +115,9 @@ class Market:
             (pool, key, least) for pool in self.pools for key, least in sorted(pool.min_values.items())
         ]
         self._terms = [state.settings.node_fee, self.pools, *(dict(state.all(kind)) for kind in _PRICED_BY)]
-        self._terms += [dict(state.all(kind)) for kind in (EC2NodeClass, MeasuredSize) if state.all(kind)]
+        self._terms += [
+            dict(state.all(kind)) for kind in (EC2NodeClass, MeasuredSize, NodeOverlay) if state.all(kind)
+        ]
         # The labels whose values tell one type from another.
         self.type_keys = {INSTANCE_TYPE, *(key for each in types for key in each.labels)} - {
             ZONE,

@@ -15,6 +15,7 @@ from models.labels import (
     ZONE,
     ZONE_ID,
 )
+from models.overlays import NodeOverlay, overlaid_price
 from models.records import InstanceType, NodePool
 from models.specs import Labels, Requirement, Resources
 from scheduler.state.selectors import admits, matches, well_formed
@@ -108,8 +109,10 @@ def cut_short(pools: Iterable[NodePool], types: Iterable[InstanceType], asked: A
     }
 
 
-def catalog_price(instance_type: InstanceType | None, labels: Labels) -> float | None:
-    """What the catalog asks for a node with these labels."""
+def catalog_price(
+    instance_type: InstanceType | None, labels: Labels, overlays: Iterable[NodeOverlay] = ()
+) -> float | None:
+    """What the catalog and the overlays, by precedence, ask for a node with these labels."""
     zone, capacity_type = labels.get(ZONE), labels.get(CAPACITY_TYPE, "on-demand")
     offerings = instance_type.offerings if instance_type else ()
     fitting = [
@@ -117,7 +120,12 @@ def catalog_price(instance_type: InstanceType | None, labels: Labels) -> float |
         for each in offerings
         if each.capacity_type == capacity_type and (each.zone in (zone, None) or not zone)
     ]
-    return min(fitting, key=lambda each: (each.zone != zone, each.price)).price if fitting else None
+    if not (instance_type and fitting):
+        return None
+    price = min(fitting, key=lambda each: (each.zone != zone, each.price)).price
+    return overlaid_price(
+        price, {OS: "linux", CAPACITY_TYPE: capacity_type} | instance_type.labels | labels, overlays
+    )
 
 
 def pool_rules(pool: NodePool) -> list[Requirement]:
@@ -164,6 +172,10 @@ def offers(
         rules = tuple(pool_rules(pool))
         possible = candidates(pool, types, node_fee, asked, subnets.get(pool.name, {}))
         found += [offer for offer in possible if matches(rules, offer.labels)]
+    return cheapest_first(found)
+
+
+def cheapest_first(found: Iterable[Offer]) -> list[Offer]:
     return sorted(
         found,
         key=lambda each: (

@@ -8,8 +8,10 @@ from msgspec.structs import replace
 
 from models.batches import ProposedNode
 from models.disruption import Eviction
+from models.headroom import Headroom
 from models.labels import CAPACITY_TYPE, INSTANCE_TYPE, ZONE
 from models.records import InstanceType, Node, Packing, Pod
+from models.specs import digest
 from scheduler.framework.profile import Profile
 from scheduler.packing.fitting import Fitting, Mix
 from scheduler.packing.limits import PurchaseLimits
@@ -20,6 +22,7 @@ from scheduler.state.classes import PodClass
 from scheduler.state.journal import Entry
 from scheduler.state.load import NO_LOAD
 from scheduler.state.node_pools import node_pools
+from scheduler.state.placeholders import units_on
 from scheduler.state.table import Ints, Mask
 
 MOST_OPTIONS = 20
@@ -63,9 +66,10 @@ def mix_of(pods: Iterable[str], state: ClusterState) -> Counter[PodClass]:
 
 
 def promised(node: str, state: ClusterState) -> Counter[PodClass]:
-    """Its pods, and those that a move holds room for."""
+    """Its pods, those that a move holds room for, and its units of headroom."""
     index = state.index
     held = {each: each.nodes[node] for each in index.holds if node in each.nodes}
+    held |= {PodClass(digest(unit), unit): count for unit, count in units_on(node, state)}
     return mix_of(index.loads.get(node, NO_LOAD).pods, state) + Counter(held)
 
 
@@ -78,11 +82,9 @@ def narrow_options(state: ClusterState, entries: list[Entry], profile: Profile) 
     landed.update(
         filter(None, (event.record.held_node for event, _ in entries if type(event.record) is Eviction))
     )
-    planned = [
-        nodes[name]
-        for name in sorted(landed & state.index.loads.keys() & nodes.keys())
-        if nodes[name].planned
-    ]
+    landed &= state.index.loads.keys()
+    landed.update(*(event.record.nodes for event, _ in entries if type(event.record) is Headroom))
+    planned = [nodes[name] for name in sorted(landed & nodes.keys()) if nodes[name].planned]
     fitting = None
     for node in planned:
         assert node.purchase is not None

@@ -1,6 +1,6 @@
 """Admission for the pods that a request sends, and for those that earlier rules refused."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -13,7 +13,7 @@ from scheduler.state.admission import admit, missing_class, missing_class_warnin
 
 
 def admit_sent(
-    state: ClusterState, request: RequestState, pods: list[Pod], others: list[Record]
+    state: ClusterState, request: RequestState, pods: list[Pod], others: Sequence[Record]
 ) -> list[Pod]:
     """The pods as they are to be stored. Templates only get their warnings."""
     warnings, admitted = Warnings(), []

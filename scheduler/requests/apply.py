@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from models.batches import Changes, Reference
 from models.disruption import EvictionFailure, Interruption, NodePoolPolicy
 from models.labels import MADE
+from models.overlays import NodeOverlay
 from models.records import (
     BatchSandbox,
     BindFailure,
@@ -26,6 +27,7 @@ from scheduler.config import Config
 from scheduler.controllers.backoff import fail_bind
 from scheduler.controllers.nodes.arrival import Arrivals
 from scheduler.controllers.nodes.removal import displace, remove_node
+from scheduler.controllers.nodes.repricing import reprice
 from scheduler.controllers.nodes.revalidation import Intrusions, same_rules, unbound_pods
 from scheduler.controllers.placer import is_ours
 from scheduler.controllers.sandboxes import apply as sandboxes
@@ -33,7 +35,9 @@ from scheduler.controllers.workloads import expand_workloads
 from scheduler.disruption.adoption import adopt_launched
 from scheduler.disruption.reports import fail_eviction, interrupt
 from scheduler.framework.cycle import Cycle, Forbidden, RequestState
+from scheduler.packing.overlays import Overlays
 from scheduler.requests.admitting import admit_again, admit_sent
+from scheduler.requests.headroom import cover_buffers
 from scheduler.state import ClusterState
 from scheduler.state.admission import RULE_KINDS
 from scheduler.state.bridging import as_bridged, consolidation, is_bridged
@@ -58,6 +62,7 @@ def apply_request(cycle: Cycle, request: RequestState, changes: Changes, config:
     if any(UNNAMED in record.name for record in changes.apply):
         changes = replace(changes, apply=tuple(_named(cycle, record) for record in changes.apply))
     start, had_pools = len(state.journal), bool(state.all(NodePool))
+    overlays = Overlays.of(state)
     pods = [record for record in changes.apply if isinstance(record, Pod)]
     others = [record for record in changes.apply if not isinstance(record, Pod)]
     if changes.clear:
@@ -87,6 +92,13 @@ def apply_request(cycle: Cycle, request: RequestState, changes: Changes, config:
             "The last NodePool is deleted, so an implicit one named default may now buy any type in the "
             "catalog, of any architecture and with no limit. maxHourlyCost: 0 stops all purchases"
         )
+    reprice(state, overlays.in_force, request.id)
+    request.warnings += [
+        f"NodeOverlay {name}: {fault}"
+        for name, fault in Overlays.of(state).faults.items()
+        if fault != overlays.faults.get(name) or state.all(NodeOverlay)[name] in others
+    ]
+    cover_buffers(state, request, others)
     arrivals = Arrivals(cycle, request)
     changed = {event.kind for event, _ in state.journal[start:]}
     if not changed.isdisjoint(RULE_KINDS):

@@ -2,14 +2,17 @@
 
 import math
 
+from models.headroom import Headroom
 from models.records import BatchSandbox, Node, OpenRequest, Packing, Pod
 from models.results import Cost, PackingResult, Placement, Result, Unschedulable, runner_up
 from scheduler.controllers.sandboxes import outcome as sandboxes
 from scheduler.framework.cycle import RequestState
 from scheduler.framework.profile import Profile
+from scheduler.requests import headroom
 from scheduler.requests.caveats import caveats
 from scheduler.state import ClusterState
 from scheduler.state.load import NO_LOAD
+from scheduler.state.placeholders import units_on
 
 
 def stirred(state: ClusterState) -> set[str]:
@@ -22,12 +25,16 @@ def stirred(state: ClusterState) -> set[str]:
         if type(before) is Pod:
             if before.waiting and before.waiting.packing and before.name not in awaiting:
                 return set(requests)
+        elif type(before) is Headroom and before.packing:
+            return set(requests)
         elif type(before) is BatchSandbox:
             found.update(state.sandbox_index.open_for_sandbox.of(before.name))
     return found
 
 
 def awaits_packer(state: ClusterState, request: RequestState) -> bool:
+    if request.buffers and any(each.packing for each in headroom.covered(state, request)):
+        return True
     awaiting = state.index.awaiting_packer
     return bool(awaiting) and (
         not awaiting.isdisjoint(request.pods) or sandboxes.awaits_packer(state, request)
@@ -53,8 +60,12 @@ def result(state: ClusterState, request: RequestState, profile: Profile) -> Resu
             unschedulable.append(
                 {"kind": "Pod", "name": name, "message": waiting.message, "reasons": waiting.reasons}
             )
+    kept = headroom.covered(state, request)
+    for node in (nodes[name] for each in kept for name in sorted(each.nodes)):
+        if node.purchase and node.purchase.revision > request.revision:
+            bought.setdefault(node.purchase.packing, {}).setdefault(node.name, [])
     allocations, poolless = sandboxes.report(state, request)
-    return {
+    told: Result = {
         "placements": placements,
         "packings": [_packing(state, state.all(Packing)[name], tenants) for name, tenants in bought.items()],
         "allocations": allocations,
@@ -63,6 +74,10 @@ def result(state: ClusterState, request: RequestState, profile: Profile) -> Resu
         "warnings": list(dict.fromkeys((*request.warnings, *caveats(state, request, profile)))),
         "evictions": [],
     }
+    if request.buffers:
+        told["headroom"] = list(map(headroom.report, kept))
+        told["warnings"] += headroom.warnings(state, request)
+    return told
 
 
 def _packing(state: ClusterState, packing: Packing, tenants: dict[str, list[str]]) -> PackingResult:
@@ -91,10 +106,11 @@ def _cost(state: ClusterState, bought: dict[str, dict[str, list[str]]]) -> Cost:
         return {"hourly": hourly, "lower_bound": 0.0}
     # A plan's bound says nothing about a part of its pods, and the bounds of two plans do not add up.
     tenants = [(node, pods) for nodes in bought.values() for node, pods in nodes.items()]
+    units = sum(count for node, _ in tenants for _, count in units_on(node, state))
     whole_plan = (
         len({packing.revision for packing in packings}) == 1
         and math.isclose(hourly, packings[0].plan_cost, abs_tol=1e-8)
-        and sum(len(pods) for _, pods in tenants) >= packings[0].plan_pods
-        and all(len(pods) == len(state.index.loads[node].pods) for node, pods in tenants)
+        and sum(len(pods) for _, pods in tenants) + units >= packings[0].plan_pods
+        and all(len(pods) == len(state.index.loads.get(node, NO_LOAD).pods) for node, pods in tenants)
     )
     return {"hourly": hourly, "lower_bound": packings[0].lower_bound if whole_plan else None}

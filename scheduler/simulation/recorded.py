@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from models.batches import Changes, Event, Reference
+from models.overlays import NodeOverlay, by_precedence
 from models.records import (
     SETTINGS_NAME,
     Bridge,
@@ -33,6 +34,7 @@ Value = TypeVar("Value")
 
 # Pools and sandboxes are left out, and workloads make no pods, since the record has their pods.
 _SETTING = {
+    *("NodeOverlay", "CapacityBuffer", "PodTemplate"),
     "EC2NodeClass",
     *("LimitRange", "RuntimeClass"),
     *("Cluster", "InstanceType", "NodePool", "NodePoolPolicy", "DaemonSet", "PodDisruptionBudget"),
@@ -64,6 +66,7 @@ class Recorded:
         self._overridden = {Reference(each.kind, each.name) for each in overrides.apply} | {*overrides.delete}
         self._catalog = {each.name: each for each in overrides.apply if isinstance(each, InstanceType)}
         self._fee = next((each.node_fee for each in overrides.apply if isinstance(each, Cluster)), 0.0)
+        self._overlays = {each.name: each for each in overrides.apply if isinstance(each, NodeOverlay)}
         self._observes = False
         self._nodes: dict[str, Node] = {}
         self._prices: dict[str, float] = {}  # of the nodes that the simulation must find a stand-in for
@@ -131,12 +134,14 @@ class Recorded:
                 self._observes = isinstance(record, Bridge) and record.observe
             elif event.kind == "InstanceType":
                 _keep(self._catalog, event.name, record if isinstance(record, InstanceType) else None)
+            elif event.kind == "NodeOverlay":
+                _keep(self._overlays, event.name, record if isinstance(record, NodeOverlay) else None)
             elif event.kind == "Cluster":
                 record = record if isinstance(record, Cluster) else Cluster(SETTINGS_NAME)
                 self._fee = record.node_fee
             if event.kind in _SETTING:
                 draft.objects[reference] = record
-        if any(event.kind in ("Bridge", "InstanceType", "Cluster") for event in batch.events):
+        if any(event.kind in ("Bridge", "InstanceType", "NodeOverlay", "Cluster") for event in batch.events):
             nodes.update(self._nodes)
         if nodes:
             self._see_nodes(sorted(nodes), draft)
@@ -164,7 +169,8 @@ class Recorded:
             never_ran = not purchase.arrived and (purchase.deadline is not None or self._observes)
             return None if never_ran else purchase.price, None
         if is_worker(node):
-            if (found := quote(node, self._catalog, self._fee)).price is not None:
+            found = quote(node, self._catalog, self._fee, by_precedence(self._overlays.values()))
+            if found.price is not None:
                 self._unpriced.pop(node.name, None)
                 return found.price, None
             self._unpriced[node.name] = found.lack

@@ -10,6 +10,7 @@ from models.admission import LimitRange, RuntimeClass
 from models.disruption import Eviction, Move, NodePoolPolicy, PodDisruptionBudget
 from models.labels import NODE_POOL
 from models.machines import EC2NodeClass, MeasuredSize
+from models.overlays import NodeOverlay
 from models.records import (
     Cluster,
     DaemonSet,
@@ -42,6 +43,7 @@ MARKET_KINDS = (
     InstanceType,
     NodePool,
     NodePoolPolicy,
+    NodeOverlay,
     EC2NodeClass,
     DaemonSet,
     Cluster,

@@ -5,6 +5,7 @@ from collections import Counter
 from ledger.audit.decisions import Life, Stage
 from models.disruption import Move
 from models.explanations import Bought, MoveAccount, NodeExplanation, Occasion, Staying
+from models.headroom import Headroom
 from models.labels import CAPACITY_TYPE, ZONE
 from models.records import Node, Packing, Pod
 from scheduler.explain.buying import next_cheapest, purchase_plan, recorded_fallback
@@ -83,7 +84,7 @@ def _planned_name(life: Life[Node]) -> str:
 
 
 def _purchase(inquiry: Inquiry, revision: int, name: str) -> Bought:
-    nodes, packings, pods = {}, {}, []
+    nodes, packings, pods, buffers = {}, {}, [], set()
     for event in inquiry.events(revision):
         record = event.record
         if event.type == "node.planned" and isinstance(record, Node):
@@ -92,10 +93,14 @@ def _purchase(inquiry: Inquiry, revision: int, name: str) -> Bought:
             packings[record.name] = record
         elif event.type == "pod.packed" and isinstance(record, Pod) and record.node == name:
             pods.append(record)
+        elif isinstance(record, Headroom) and name in record.nodes:
+            buffers.add(record.name)
     node = nodes[name]
     assert node.purchase is not None
     bought = _recorded(inquiry, node, packings[node.purchase.packing], pods)
-    if not pods:  # a move bought it
+    if buffers:
+        bought["buffers"] = sorted(buffers)
+    if buffers or not pods:  # it was not sized for these pods alone, or a move bought it
         return bought
     with inquiry.recomputing(revision):
         # Buying is the first thing that a batch does.
@@ -149,6 +154,8 @@ def _bought(life: Life[Node], node: Node, bought: Bought) -> str:
     cause = ""
     if bought["pods"]:
         cause = f" for {counted(len(bought['pods']), 'pod')} that fitted on no node"
+    if buffers := bought.get("buffers"):
+        cause += f"{' and' if cause else ''} for the headroom of CapacityBuffer {', '.join(buffers)}"
     summary = f"Node {node.name} was bought{alias}{cause}."
     if (node.purchase.instance_type, node.purchase.price) != (bought["instance_type"], bought["price"]):
         summary += f" What came was {node.purchase.instance_type} at {node.purchase.price:g} an hour."

@@ -20,7 +20,7 @@ READY = {"type": "Ready", "status": "True"}
 _ANY = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 # The kinds that a bridge or a test's kubectl may have made. Others go only if `create` made them.
 _SWEPT = (
-    "StorageClass CSINode "
+    "NodeOverlay CapacityBuffer PodTemplate StorageClass CSINode "
     "Pool BatchSandbox NodeClaim NodePool Pod Node DaemonSet Deployment ReplicaSet StatefulSet Job Service "
     "ReplicationController PersistentVolumeClaim PersistentVolume PriorityClass Event Namespace"
 )
@@ -74,6 +74,10 @@ def _definitions():
         "NodePool": _karpenters("NodePool", "nodepools"),
         "NodeClaim": _karpenters("NodeClaim", "nodeclaims", requirements=requirements),
         "EC2NodeClass": _open_definition("karpenter.k8s.aws/v1", "EC2NodeClass", "ec2nodeclasses", "Cluster"),
+        "NodeOverlay": _open_definition("karpenter.sh/v1alpha1", "NodeOverlay", "nodeoverlays", "Cluster"),
+        "CapacityBuffer": _open_definition(
+            "autoscaling.x-k8s.io/v1beta1", "CapacityBuffer", "capacitybuffers"
+        ),
         "Pool": _open_definition("sandbox.opensandbox.io/v1alpha1", "Pool", "pools"),
         "BatchSandbox": _open_definition("sandbox.opensandbox.io/v1alpha1", "BatchSandbox", "batchsandboxes"),
     }

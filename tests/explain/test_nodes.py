@@ -3,6 +3,7 @@ import pytest
 from models.labels import PLANNED_NODE
 from tests.builders import instance_type, node, node_pool, pod, settings
 from tests.explain.harness import Recorded, event_types
+from tests.packing.test_headroom import headroom
 
 CATALOG = [
     instance_type("tiny", "1", "8Gi", 0.1),
@@ -90,3 +91,11 @@ def test_a_node_that_came_smaller_and_lacks_its_gpu_says_so(recorded):
     cluster.send(node("ip-1", 4, "7Gi", labels={PLANNED_NODE: cluster.pod("p").node}))
     summary = cluster.explain("node", "ip-1")["summary"]
     assert summary.endswith("the catalog said (7Gi memory, not 8Gi). It has yet to report nvidia.com/gpu.")
+
+
+def test_a_node_says_that_it_was_bought_for_headroom(database):
+    cluster = Recorded(database, CATALOG)
+    cluster.send(pod("a", "500m"), headroom(3))
+    found = cluster.explain("node", cluster.pod("a").node)
+    assert (found["purchase"]["instance_type"], found["purchase"]["buffers"]) == ("fit", ["default/spare"])
+    assert "and for the headroom of CapacityBuffer default/spare" in found["summary"]

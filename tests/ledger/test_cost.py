@@ -16,6 +16,7 @@ from ledger.commits import Effort, commit_plan
 from ledger.store.history import read_head
 from models.batches import Batch, Counters, Event, Plan
 from models.labels import INSTANCE_TYPE, NODE_POOL
+from models.overlays import NodeOverlay
 from models.records import BatchSandbox, Cluster, InstanceType, Node, Offering, Pod, Purchase
 from models.selector_text import parse_selector
 from models.specs import PodSpec, digest
@@ -196,6 +197,12 @@ def test_a_node_that_we_did_not_buy_is_priced_by_the_catalog_of_its_time(databas
         ("spot", 1, "the catalog has no spot price for large"),
     ]
     assert [each["name"] for each in history.spend(namespace="a")["unpriced"]] == ["n"]
+
+
+def test_an_estimate_follows_the_overlays_of_its_time(database):
+    fleet, half = [observed(), listed(10)], NodeOverlay("half", factor=0.5)
+    history = History(database, fleet, [*fleet, half], [*fleet, half, NodeOverlay("fee", (), 1, 1, 100)])
+    assert history.spend()["estimated"] == 10 + 5 + 110
 
 
 def test_filters_choose_whole_nodes_or_the_shares_of_some_pods(database):

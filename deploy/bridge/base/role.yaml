@@ -11,6 +11,7 @@ rules:
       - persistentvolumeclaims
       - persistentvolumes
       - pods
+      - podtemplates
       - replicationcontrollers
       - services
     verbs: [list, watch]
@@ -33,7 +34,10 @@ rules:
     resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
     verbs: [list, watch]
   - apiGroups: [karpenter.sh]
-    resources: [nodepools]
+    resources: [nodeoverlays, nodepools]
+    verbs: [list, watch]
+  - apiGroups: [autoscaling.x-k8s.io]
+    resources: [capacitybuffers]
     verbs: [list, watch]
   - apiGroups: [karpenter.k8s.aws]
     resources: [ec2nodeclasses]

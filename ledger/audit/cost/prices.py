@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, Generic, TypeVar
 
@@ -13,12 +14,15 @@ from ledger.audit.cost.period import Period
 from ledger.audit.cost.shares import Stint
 from ledger.audit.paging import View
 from models.labels import NODE_POOL
+from models.overlays import NodeOverlay, by_precedence
 from models.records import SETTINGS_NAME, Cluster, InstanceType, Node, Purchase
 from models.tables import nodes, objects
 
-Kind = TypeVar("Kind", Cluster, InstanceType)
-# From a node, a catalog and the nodeFee: its instance type, its hourly price, and why it has none.
-Quoter = Callable[[Node, Mapping[str, InstanceType], float], tuple[str | None, float | None, str]]
+Kind = TypeVar("Kind", Cluster, InstanceType, NodeOverlay)
+# From a node, a catalog, the nodeFee and the overlays: its type, its hourly price, and why it has none.
+Quoter = Callable[
+    [Node, Mapping[str, InstanceType], float, Iterable[NodeOverlay]], tuple[str | None, float | None, str]
+]
 
 
 @dataclass(slots=True)
@@ -65,6 +69,13 @@ class _Catalog:
         found: _Timeline[Kind] = self._timelines[kind, name]
         return found
 
+    @cached_property
+    def overlays(self) -> list[_Timeline[NodeOverlay]]:
+        query = select(objects.c.name).where(self._period.overlaps(objects), objects.c.kind == "NodeOverlay")
+        return [
+            self.timeline(NodeOverlay, name) for name in self._view.connection.scalars(query.distinct()).all()
+        ]
+
 
 def price_nodes(view: View, period: Period, quote: Quoter) -> dict[str, NodeLife]:
     """The nodes that pass the view's `node` and `instance_type` filters."""
@@ -79,7 +90,7 @@ def price_nodes(view: View, period: Period, quote: Quoter) -> dict[str, NodeLife
             continue
         node = Node(row.name, row.labels, row.allocatable)
         purchase = msgspec.convert(row.rest.get("purchase"), Purchase | None)
-        instance_type = purchase.instance_type if purchase else quote(node, {}, 0)[0]
+        instance_type = purchase.instance_type if purchase else quote(node, {}, 0, ())[0]
         if view.filters.instance_type not in (None, instance_type):
             continue
         life = lives.setdefault(node.name, NodeLife())
@@ -101,10 +112,12 @@ def _estimate(
         catalog.timeline(Cluster, SETTINGS_NAME),
     )
     changes = {start, end, *listings.changes(start, end), *settings.changes(start, end)}
+    changes.update(*(each.changes(start, end) for each in catalog.overlays))
     for begin, finish in pairwise(sorted(changes)):
         listed, cluster = listings.at(begin), settings.at(begin)
+        overlays = by_precedence(filter(None, (each.at(begin) for each in catalog.overlays)))
         _, price, lack = quote(
-            node, {listed.name: listed} if listed else {}, cluster.node_fee if cluster else 0
+            node, {listed.name: listed} if listed else {}, cluster.node_fee if cluster else 0, overlays
         )
         if price is None:
             life.unpriced_hours += finish - begin

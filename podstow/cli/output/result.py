@@ -38,6 +38,9 @@ def result_details(report: Report, result: Result) -> None:
     if result["packings"]:
         report.heading("New nodes")
         sections.packing_tables(report, result["packings"], result["cost"])
+    if headroom := result.get("headroom"):
+        report.heading("Headroom")
+        sections.headroom_table(report, headroom)
     if result["allocations"]:
         report.heading("Allocations")
         sections.allocation_table(report, result["allocations"])

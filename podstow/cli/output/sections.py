@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from models.labels import CAPACITY_TYPE, ZONE
-from models.results import Allocation, Cost, PackedNode, PackingResult, Placement, Unschedulable
+from models.results import Allocation, Cost, KeptHeadroom, PackedNode, PackingResult, Placement, Unschedulable
 from podstow.cli.output.report import Report
 from podstow.cli.output.words import count, percentages, price
 
@@ -79,6 +79,14 @@ def packing_tables(report: Report, packings: Sequence[PackingResult], cost: Cost
     report.gap()
     nodes = [(packing, node) for packing in dearest_first for node in packing["nodes"]]
     report.table(["Node", "Type", "Zone", "Pods"], nodes, node_row)
+
+
+def headroom_table(report: Report, headroom: Sequence[KeptHeadroom]) -> None:
+    def row(each: KeptHeadroom) -> list[str]:
+        missing = f"{each['missing']:,}" if each["missing"] else ""
+        return [each["buffer"], f"{each['units']:,}", missing, report.names(sorted(each["nodes"]))]
+
+    report.table(["Buffer", ">Units", ">Missing", "Nodes"], headroom, row)
 
 
 def allocation_table(report: Report, allocations: Sequence[Allocation]) -> None:

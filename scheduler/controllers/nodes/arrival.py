@@ -15,6 +15,7 @@ from scheduler.framework.interface import Peers
 from scheduler.framework.profile import Profile
 from scheduler.packing.market import daemon_charges
 from scheduler.packing.offers import catalog_price
+from scheduler.packing.overlays import Overlays
 from scheduler.state.table import NodeTable
 
 # Every new node has these for a while, besides its NodePool's startupTaints.
@@ -200,7 +201,7 @@ class Arrivals:
         if all(labels.get(key) == planned.labels.get(key) for key in (INSTANCE_TYPE, ZONE, CAPACITY_TYPE)):
             return purchase
         name = labels.get(INSTANCE_TYPE, purchase.instance_type)
-        price = catalog_price(state.all(InstanceType).get(name), labels)
+        price = catalog_price(state.all(InstanceType).get(name), labels, Overlays.of(state).in_force)
         if price is None:
             self._request.warnings.append(
                 f"Node {node.name}: the catalog has no price for it, so the planned price stands"

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from models.labels import INSTANCE_TYPE, is_providers
 from models.records import InstanceType, Node
 from scheduler.packing.options import promised
+from scheduler.packing.overlays import Overlays
 from scheduler.state import ClusterState
 
 _MET_BY_ABSENCE = ("NotIn", "DoesNotExist")
@@ -23,7 +24,11 @@ def expecting_devices(state: ClusterState, planned: Node, node: Node) -> tuple[N
     """
     assert planned.purchase is not None
     listed = state.all(InstanceType).get(node.labels.get(INSTANCE_TYPE, planned.purchase.instance_type))
-    sizes = listed.allocatable if listed else {}
+    sizes = (
+        listed.allocatable | Overlays.of(state).added(planned.purchase.node_pool, listed.name)
+        if listed
+        else {}
+    )
     devices = {name: amount for name, amount in sizes.items() if amount and is_device(name)}
     if not (listed and devices):
         return node, ()

@@ -10,6 +10,7 @@ from scheduler.framework.cycle import Cycle
 from scheduler.state import ClusterState
 from scheduler.state.bridging import is_bridged
 from scheduler.state.load import NO_LOAD
+from scheduler.state.placeholders import units_on
 
 SET_ASIDE_FOR = timedelta(minutes=3)
 
@@ -27,6 +28,10 @@ def goes_with_its_node(pod: Pod, state: ClusterState) -> bool:
 
 
 def is_in_use(state: ClusterState, node: str) -> bool:
+    return has_pods(state, node) or any(units_on(node, state))
+
+
+def has_pods(state: ClusterState, node: str) -> bool:
     load, pods = state.index.loads.get(node, NO_LOAD), state.all(Pod)
     # A pod that failed to bind will be back, and would have another node bought at each try.
     if load.holds or node in state.index.backed_off:

@@ -5,6 +5,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from models.disruption import Eviction, NodePoolPolicy
+from models.headroom import Headroom
 from models.machines import MeasuredSize
 from models.records import Cluster, IdleNode, Node, NodePool, Pod, SetAside
 from scheduler.controllers import Controller
@@ -73,6 +74,8 @@ class Releaser(Controller):
                         touched.add(pod.node or (pod.backoff.node if pod.backoff else None))
             elif event.kind == "Node":
                 touched.add(event.name)
+            elif event.kind == "Headroom":
+                touched.update(*(each.nodes for each in (before, event.record) if type(each) is Headroom))
             elif event.kind == "Eviction":
                 touched.update(each.target for each in (before, event.record) if type(each) is Eviction)
             elif isinstance(event.record or before, NodePool | NodePoolPolicy | Cluster):

@@ -21,6 +21,7 @@ from scheduler.framework.filter_runner import FilterRunner
 from scheduler.framework.interface import Check
 from scheduler.packing.fitting import Fitting
 from scheduler.state.classes import PodClass
+from scheduler.state.placeholders import is_placeholder
 from scheduler.state.table import ALL, Mask
 
 # Pods of one class that must end up in the same domains, such as a zone. An empty selector leaves them free.
@@ -32,9 +33,13 @@ class Candidate:
     node: Node
     reason: Reason
     price: float
-    pods: list[Pod]  # those that a move would evict
+    pods: list[Pod]  # those that a move must find a place for, placeholders included
     worth: float  # of those pods, per hour
     quiet_hours: float  # since a pod last came or left
+
+    @cached_property
+    def evictions(self) -> int:
+        return sum(not is_placeholder(pod) for pod in self.pods)
 
     @property
     def waste(self) -> float:

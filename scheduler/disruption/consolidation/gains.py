@@ -43,7 +43,7 @@ class Gains:
         return min(SHORTEST_HORIZON + calm + QUIET_NODE_SHARE * quiet, LONGEST_HORIZON)
 
     def disturbance(self, node: Candidate) -> float:
-        return self._state.settings.eviction_cost * len(node.pods) + _LOST_HOURS * node.worth
+        return self._state.settings.eviction_cost * node.evictions + _LOST_HOURS * node.worth
 
     def ceiling(self, nodes: list[Candidate], horizon: float | None = None) -> float:
         """The move pays if its new nodes cost less than this."""

@@ -6,17 +6,19 @@ import numpy as np
 
 from models.batches import Changes
 from models.labels import ARCH, CAPACITY_TYPE, INSTANCE_TYPE
-from models.records import InstanceType, Node, NodePool, Pod
+from models.records import Node, Pod
 from models.results import Cost
 from models.specs import PodSpec, Taint
+from scheduler.disruption.repack.prices import market_state
 from scheduler.packing.cost.programs import INFINITY, Program
-from scheduler.packing.offers import Offer, offers
+from scheduler.packing.market import Market
+from scheduler.packing.offers import Offer
 from scheduler.state.selectors import matches, tolerates
 
 _CORDON = Taint(key="node.kubernetes.io/unschedulable", value="", effect="NoSchedule")
 
 
-def new_node_bound(afresh: Changes, cost: Cost, node_fee: float) -> float | None:
+def new_node_bound(afresh: Changes, cost: Cost) -> float | None:
     """The packer's bound is for the pods that it was given, and another filling would give it others."""
     if not cost["lower_bound"]:
         return cost["lower_bound"]
@@ -39,7 +41,7 @@ def new_node_bound(afresh: Changes, cost: Cost, node_fee: float) -> float | None
         return cost["lower_bound"]
     for node in useful:
         need -= +free[node.name]
-    return min(_least_price(need, _usable(afresh, list(moving.values()), node_fee)), cost["hourly"])
+    return min(_least_price(need, _usable(afresh, list(moving.values()))), cost["hourly"])
 
 
 def _may_take(node: Node, free: Counter[str], spec: PodSpec) -> bool:
@@ -53,15 +55,13 @@ def _may_take(node: Node, free: Counter[str], spec: PodSpec) -> bool:
     )
 
 
-def _usable(afresh: Changes, specs: list[PodSpec], node_fee: float) -> list[Offer]:
+def _usable(afresh: Changes, specs: list[PodSpec]) -> list[Offer]:
     """The offers, less those whose processor, capacity type or name every pod refuses."""
-    pools = [each for each in afresh.apply if isinstance(each, NodePool)]
-    types = [each for each in afresh.apply if isinstance(each, InstanceType)]
     keys = (ARCH, CAPACITY_TYPE, INSTANCE_TYPE)
     selectors = {tuple(rule for rule in spec.node_selector if rule.key in keys) for spec in specs}
     return [
         offer
-        for offer in offers(pools, types, node_fee, {}, {})
+        for offer in Market.of(market_state(afresh)).offers
         if any(matches(selector, offer.labels) for selector in selectors)
     ]
 

@@ -12,11 +12,12 @@ from models.warnings import Warnings
 from scheduler.config import Config
 from scheduler.disruption.repack.bound import new_node_bound
 from scheduler.disruption.repack.dump import Dump
-from scheduler.disruption.repack.prices import Quote, overstated, quote
+from scheduler.disruption.repack.prices import Quote, market_state, overstated, quote
 from scheduler.disruption.repack.rehearsal import Rehearsal
 from scheduler.disruption.repack.scenario import Scenario
 from scheduler.engine import simulate
 from scheduler.framework.cycle import Forbidden
+from scheduler.packing.overlays import Overlays
 from scheduler.state import ClusterState
 
 # A kept node uses up limits and may strand more pods, so the rounds could go on node by node.
@@ -34,7 +35,10 @@ def repack(changes: Changes, now: datetime, config: Config, *, explain: bool = F
         raise Forbidden(
             "--repack needs Nodes and the Pods that run on them, as from: kubectl get nodes,pods -A -o json"
         )
-    quotes = {name: quote(node, catalog, dump.settings.node_fee) for name, node in dump.nodes.items()}
+    overlays = Overlays.of(market_state(changes)).in_force
+    quotes = {
+        name: quote(node, catalog, dump.settings.node_fee, overlays) for name, node in dump.nodes.items()
+    }
     unpriced = {name: each.lack for name, each in quotes.items() if each.price is None}
     # With no worker priced there is nothing to compare, but the cost afresh is still worth knowing.
     comparable = not dump.workers or not dump.workers <= unpriced.keys()
@@ -63,7 +67,7 @@ def repack(changes: Changes, now: datetime, config: Config, *, explain: bool = F
             if excess := overstated(node, catalog):
                 warnings.add(f"{excess}, so new nodes may hold less than planned", f"Node {name}")
     result["warnings"] += warnings.lines()
-    bound = new_node_bound(afresh, result["cost"], dump.settings.node_fee)
+    bound = new_node_bound(afresh, result["cost"])
     return {
         **result,
         "moves": moves,

@@ -1,12 +1,16 @@
 """What the catalog asks for a running node."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from models.batches import Changes, Snapshot
 from models.labels import BETA_ZONE, CAPACITY_TYPE, INSTANCE_TYPE, ZONE
+from models.overlays import NodeOverlay
 from models.records import InstanceType, Node
 from models.specs import Labels
 from scheduler.packing.offers import catalog_price
+from scheduler.state import ClusterState
+from scheduler.state.index import MARKET_KINDS
 
 _OLD_NAMES = {INSTANCE_TYPE: "beta.kubernetes.io/instance-type", ZONE: BETA_ZONE}
 # A spot node that Karpenter did not launch. Priced on demand, it would flatter the saving.
@@ -24,6 +28,13 @@ class Quote(NamedTuple):
     instance_type: str | None
     price: float | None  # per hour, nodeFee included
     lack: str = ""  # why there is no price
+
+
+def market_state(changes: Changes) -> ClusterState:
+    """A cluster with only those of these objects that say what can be bought."""
+    return ClusterState(
+        Snapshot(records=tuple(each for each in changes.apply if isinstance(each, MARKET_KINDS)))
+    )
 
 
 def usual_labels(node: Node) -> Labels:
@@ -48,13 +59,15 @@ def overstated(node: Node, catalog: Mapping[str, InstanceType]) -> str | None:
     )
 
 
-def quote(node: Node, catalog: Mapping[str, InstanceType], node_fee: float) -> Quote:
+def quote(
+    node: Node, catalog: Mapping[str, InstanceType], node_fee: float, overlays: Iterable[NodeOverlay] = ()
+) -> Quote:
     labels = usual_labels(node)
     if not (name := labels.get(INSTANCE_TYPE)):
         return Quote(None, None, f"it has no {INSTANCE_TYPE} label")
     if name not in catalog:
         return Quote(name, None, f"the catalog has no type {name}")
-    if (price := catalog_price(catalog[name], labels)) is None:
+    if (price := catalog_price(catalog[name], labels, overlays)) is None:
         where = f" in {labels[ZONE]}" if ZONE in labels else ""
         return Quote(name, None, f"the catalog has no {labels[CAPACITY_TYPE]} price for {name}{where}")
     return Quote(name, round(price + node_fee, 9))

@@ -9,6 +9,7 @@ from scheduler.framework.extenders.calls import Calls, Extender, Verb
 from scheduler.framework.extenders.objects import node_object, pod_object
 from scheduler.framework.extenders.replies import Answer
 from scheduler.framework.priority import priority
+from scheduler.state import placeholders
 from scheduler.state.classes import PodClass
 from scheduler.state.table import Floats, Ints, Mask
 
@@ -19,6 +20,8 @@ _MOST_POINTS = 2**37
 
 
 def concerned(calls: Calls, pod: PodClass) -> list[Extender]:
+    if pod.spec.namespace == placeholders.NAMESPACE:
+        return []
     requests = pod.spec.requests
     return [each for each in calls.extenders if not each.managed or not each.managed.isdisjoint(requests)]
 

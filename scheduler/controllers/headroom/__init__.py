@@ -1,0 +1,1 @@
+"""Keeps the room that CapacityBuffers ask for."""
