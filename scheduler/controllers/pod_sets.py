@@ -113,7 +113,6 @@ class PodSets:
         changed = set()
         for each in before.pod_sets:
             old, new = template_of(before, each, state, earlier), now.get(_identity(each))
-            # Unlike the other workloads, these never stored a template without its do-not-disrupt.
             is_same = not (old and new) or (
                 old.do_not_disrupt == new.do_not_disrupt and makes_the_same_pods(old, new, state)
             )

@@ -61,7 +61,7 @@ def expand_workloads(
             request.warnings.append(f"{each.kind} {each.name}: its target {each.target} is not in the input")
     if not touched:
         return
-    present = [workload for key in touched if (workload := find(key, state))]
+    present = [found for key in touched if (found := find(key, state))]
     added = sum(planned_pods(each, state) - stated_pods(each) for each in present)
     if added > _MOST_ADDED_PODS and state.settings.expand_workloads:
         raise Forbidden(

@@ -7,6 +7,7 @@ import pytest
 from models.manifests import Source, fails_strict, read_changes, request_body
 from models.manifests.shapes import Invalid
 from models.records import Pod
+from scheduler.comparison.overlay import overlay
 from scheduler.controllers.owners import top_workload
 from tasks.config.file import build_config
 from tests.builders import (
@@ -22,6 +23,7 @@ from tests.builders import (
     settings,
     workload,
 )
+from tests.cli.commands import documents, podstow_json
 from tests.input.samples import refusal
 from tests.placement.test_admission import CATALOG, cpus
 from tests.placement.test_workloads import ROOM, deployment, names, owned, running
@@ -353,3 +355,37 @@ def test_each_object_with_a_generate_name_is_a_new_one(named):
     assert bench.send(sent)["warnings"] == []
     assert len(names(bench)) == 3
     assert all(name.startswith("run-") and name.replace("-", "").isalnum() for name in names(bench))
+
+
+def pods_after(base, *change, delete=()):
+    bench = Bench()
+    bench.decide(overlay(changes(ROOM, base), changes(*change, delete=delete)))
+    return sizes(bench)
+
+
+def test_a_comparison_rolls_a_change_out_over_the_running_pods():
+    worker = {"ray.io/node-type": "worker", "ray.io/group": "w"}
+    base = [ray(), real("h", "1", "RayCluster/x", **{"ray.io/node-type": "head"})]
+    base += [real(f"w{n}", "2", "RayCluster/x", **worker) for n in range(3)]
+    assert pods_after(base, ray(cpu="4")) == {1: 1, 4: 3}
+    assert pods_after(base, ray(1)) == {1: 1, 2: 1}
+    assert pods_after(base, delete=["RayCluster/x"]) == {}
+
+
+def test_a_comparison_keeps_the_scale_that_an_autoscaler_has_reached():
+    base = [deployment(5), autoscaler(), *running(5)]
+    assert pods_after(base, deployment(None)) == {1: 5}
+    assert pods_after(base, deployment(None, cpu="2")) == {2: 5}
+
+
+def test_plan_takes_the_flags_and_the_configuration(tmp_path):
+    kinds = [{"apiVersion": "example.com/v1", "kind": "Trainer", "pods": [{"template": "spec.chief"}]}]
+    config = {
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "workloadKinds": kinds,
+    }
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    flags = ("--hpa", "max", "--surge", "--strict", "--config", tmp_path / "config.json")
+    result = podstow_json("plan", "-", *flags, stdin=documents(ROOM, deployment(1), autoscaler(), TRAINER))
+    assert len(result["placements"]) == 6 + 2 + 1
