@@ -11,6 +11,8 @@ OS = "kubernetes.io/os"
 ARCH = "kubernetes.io/arch"
 NODE_POOL = "karpenter.sh/nodepool"
 CAPACITY_TYPE = "karpenter.sh/capacity-type"
+REGISTERED = "karpenter.sh/registered"
+INITIALIZED = "karpenter.sh/initialized"
 PLANNED_NODE = "podstow.io/planned-node"
 BOUGHT = "podstow.io/bought"  # on a Node that may take pods only while Podstow holds it as bought
 DRIFTED = "podstow.io/drifted"  # on a bought Node, if "true": its launcher finds it out of date
@@ -39,6 +41,17 @@ MOVE_HOLD = "podstow.io/move-hold"  # as HOLD, while a move empties or fills the
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 OUR_DELETION_COST = "podstow.io/deletion-cost"  # what we wrote there, so that a user's value is told from it
 
+# Keys that repeat another's value on a real node, each with that other.
+BETA_ALIASES = {
+    BETA_ZONE: ZONE,
+    BETA_REGION: REGION,
+    "beta.kubernetes.io/arch": ARCH,
+    "beta.kubernetes.io/os": OS,
+    "beta.kubernetes.io/instance-type": INSTANCE_TYPE,
+}
+DRIVER_ZONES = ("topology.ebs.csi.aws.com/zone", "topology.disk.csi.azure.com/zone", "topology.gke.io/zone")
+ALIASES = BETA_ALIASES | dict.fromkeys(DRIVER_ZONES, ZONE)
+
 ANY_VALUE = "any"  # of a label that a NodePool requires without naming a value
 _PROVIDERS_PREFIXES = (
     "karpenter.",
@@ -53,3 +66,16 @@ _PROVIDERS_PREFIXES = (
 def is_providers(key: str) -> bool:
     """Whether the label says what was launched or where, so that only the provider knows its value."""
     return "/" in key and key.startswith(_PROVIDERS_PREFIXES)
+
+
+def aliases(labels: dict[str, str]) -> dict[str, str]:
+    """What the kubelet and the storage drivers add to a node that has these labels."""
+    return {alias: labels[key] for alias, key in ALIASES.items() if key in labels}
+
+
+def karpenter_labels(node_class: dict[str, str]) -> dict[str, str]:
+    """What Karpenter has added to a node of this class by the time that it takes pods."""
+    added = {REGISTERED: "true", INITIALIZED: "true"}
+    if node_class.keys() >= {"group", "kind", "name"}:
+        added[f"{node_class['group']}/{node_class['kind'].lower()}"] = node_class["name"]
+    return added

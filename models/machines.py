@@ -9,6 +9,15 @@ class EC2NodeClass(Named, frozen=True):
     zones: dict[str, str] = {}  # those with a subnet, each with its id or ""; empty while none is reported
     sizing: str = ""  # a digest of the settings on which a node's size depends
     uid: str = ""
+    max_pods: int | None = None
+    pods_per_core: int = 0
+    kube_reserved: Resources = {}
+    system_reserved: Resources = {}
+    # The hard eviction thresholds, by resource: as an amount, or in millionths of the capacity.
+    eviction_amounts: Resources = {}
+    eviction_millionths: Resources = {}
+    disk_bytes: int | None = None  # of the volume that the kubelet uses
+    instance_store: bool = False  # the kubelet uses a type's local disks, if it has any
 
 
 class MeasuredSize(Named, frozen=True):

@@ -61,7 +61,8 @@ class Purchase(Frozen, frozen=True):
     # Under minValues, what it was bought to hold. Every option holds that much, whatever pods join later.
     requests: Resources = {}
     listed: Resources = {}  # the catalog's amounts, where it came with less
-    unreported: tuple[str, ...] = ()  # the devices and their labels that its pods wait for
+    unreported: tuple[str, ...] = ()  # the devices and labels that its pods wait for
+    daemons: tuple[str, ...] = ()  # the DaemonSets that will run there
 
 
 class Node(Named, frozen=True):

@@ -78,7 +78,7 @@ _PARTS: dict[str, dict[str, Any]] = {
         "status": _fields("allocatable capacity images", conditions=_each(_fields("type status reason"))),
     },
     "EC2NodeClass": {
-        "spec": _fields("kubelet blockDeviceMappings instanceStorePolicy amiFamily"),
+        "spec": _fields("kubelet blockDeviceMappings instanceStorePolicy amiFamily amiSelectorTerms"),
         "status": _fields("subnets"),
     },
     "PodTemplate": {"template": _fields(metadata=_fields("labels"), spec=_POD_SPEC)},

@@ -24,19 +24,12 @@ from models.manifests.rules import Expression, WrittenTaint, taints
 from models.manifests.shapes import Notes, Own, Rule, Shape, names
 from models.specs import Requirement
 
-_CURRENT_LABELS = {
-    labels.BETA_ZONE: labels.ZONE,
-    labels.BETA_REGION: labels.REGION,
-    "beta.kubernetes.io/arch": labels.ARCH,
-    "beta.kubernetes.io/os": labels.OS,
-    "beta.kubernetes.io/instance-type": labels.INSTANCE_TYPE,
-}
 _KUBELET_MAX_PODS = 110
 _LEAST_LIKELY_BYTES = 2**22  # any less is a count of GiB or MiB that lacks its unit
 
 
 def _current(key: str) -> str:
-    return _CURRENT_LABELS.get(key, key)
+    return labels.BETA_ALIASES.get(key, key)
 
 
 class PoolRequirement(Expression):

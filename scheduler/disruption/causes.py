@@ -3,7 +3,18 @@
 from datetime import datetime
 
 from models.disruption import Reason
-from models.labels import CAPACITY_TYPE, DRIFTED, INSTANCE_TYPE, NODE_POOL, OS, REGION, ZONE
+from models.labels import (
+    ALIASES,
+    CAPACITY_TYPE,
+    DRIFTED,
+    INSTANCE_TYPE,
+    NODE_POOL,
+    OS,
+    REGION,
+    ZONE,
+    aliases,
+    karpenter_labels,
+)
 from models.records import InstanceType, Node, NodePool
 from scheduler.state import ClusterState
 from scheduler.state.index import pool_name
@@ -44,4 +55,5 @@ def _has_drifted(state: ClusterState, node: Node, pool: NodePool) -> bool:
     labels = {OS: "linux", NODE_POOL: pool.name, INSTANCE_TYPE: purchase.instance_type} | pool.labels
     labels |= (listed.labels if listed else {}) | purchase.labels | node.labels
     unknown = {ZONE, REGION, CAPACITY_TYPE} - labels.keys()
-    return not matches(tuple(each for each in pool.requirements if each.key not in unknown), labels)
+    rules = tuple(each for each in pool.requirements if ALIASES.get(each.key, each.key) not in unknown)
+    return not matches(rules, karpenter_labels(pool.node_class) | aliases(labels) | labels)

@@ -1,6 +1,6 @@
 """What a rule may look at."""
 
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -10,7 +10,7 @@ from models.records import Namespace, Service
 from models.specs import Selector
 from scheduler.state import ClusterState
 from scheduler.state.classes import PodClass, Term
-from scheduler.state.index import TermIndex
+from scheduler.state.index import ClusterIndex, TermIndex
 from scheduler.state.selectors import matches
 from scheduler.state.table import Domains, Ints, Mask, NodeTable
 
@@ -22,22 +22,38 @@ _MOST_TALLIES = 256
 _MOST_MOVES = 64
 
 
+def awaited_daemons(classes: Classes, nodes: NodeTable, index: ClusterIndex) -> Ints:
+    """For each node, the DaemonSet pods among these classes that it will get and that do not exist yet."""
+    counts = np.zeros(nodes.size, np.int64)
+    for daemon, stand_in in index.daemons.items():
+        if stand_in in classes:
+            namespace, _, name = daemon.partition("/")
+            served: set[str] = set()
+            for pod in index.by_controller.of((namespace, f"DaemonSet/{name}")):
+                served.update(pod.nodes)
+                # One that waits is tied to its node by name, and must not be kept off it by its stand-in.
+                for term in (pod.spec.node_terms or ()) if pod in index.pending else ():
+                    served.update(*(field.values for field in term.fields))
+            counts += nodes.running(daemon) & ~nodes.named(served)
+    return counts
+
+
 class Tally:
     """How many pods of some classes each node holds. It catches up with the moves when it is read."""
 
-    def __init__(self, nodes: NodeTable, classes: Classes, placed: Set[PodClass]) -> None:
+    def __init__(self, nodes: NodeTable, classes: Classes, index: ClusterIndex) -> None:
         self._nodes = nodes
         self._classes = classes
-        self._placed = placed
+        self._index = index
         self._counts: Ints | None = None
         self._seen = 0
 
     def counts(self) -> Ints:
         moves = self._nodes.moves
         if self._counts is None:
-            self._counts = np.zeros(self._nodes.size, np.int64)
+            self._counts = awaited_daemons(self._classes, self._nodes, self._index)
             rows = self._nodes.rows
-            for pod_class in self._classes & self._placed:
+            for pod_class in self._classes & self._index.placed:
                 for node, count in pod_class.nodes.items():
                     if node in rows:
                         self._counts[rows[node]] += count
@@ -96,7 +112,7 @@ class PlacementContext:
 
         @lru_cache(_MOST_TALLIES)
         def tally(classes: Classes) -> Tally:
-            return Tally(table, classes, state.index.placed)
+            return Tally(table, classes, state.index)
 
         self.tally = tally
 
@@ -164,7 +180,11 @@ class PlacementContext:
         if term.namespace_selector is None:
             choices.append([index.by_namespace.of(namespace) for namespace in term.namespaces])
         choices.sort(key=lambda sets: sum(map(len, sets)))
-        found = Classes().union(*choices[0]) if choices else frozenset(index.classes.values())
+        found = (
+            Classes().union(*choices[0])
+            if choices
+            else frozenset((*index.classes.values(), *index.daemons.values()))
+        )
         for sets in choices[1:]:
             if len(sets) != 1 or not found <= sets[0]:
                 found = Classes().union(*(found & each for each in sets))

@@ -28,6 +28,7 @@ class Peers(NamedTuple):
     key: str  # the label whose domains it counts in; the hostname for a rule about one node
     most: int | None  # how many may be there besides this pod; None if it wants one there
     may_lead: bool = False  # it wants company, but may go first while there is none anywhere
+    is_skew: bool = False  # `most` counts from the emptiest domain, and not from zero
 
 
 class Use(NamedTuple):

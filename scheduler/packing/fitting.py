@@ -10,6 +10,7 @@ from scheduler.framework.context import PlacementContext
 from scheduler.framework.filter_runner import FilterRunner
 from scheduler.framework.interface import Peers
 from scheduler.framework.profile import Profile
+from scheduler.packing.daemons import beside_daemons
 from scheduler.packing.limits import PurchaseLimits
 from scheduler.packing.market import Market
 from scheduler.placement.filters import resources
@@ -81,7 +82,10 @@ class Fitting:
             request = {name: amount for name, amount in pod.spec.requests.items() if counts(name)}
             for use in filter(None, (check.use for check in filters.checks)):
                 request[use.resource], self.other_room[use.resource] = use.amount, use.limits
-            self._needs[pod] = Needs(request | {"pods": 1}, self.shared(admitted), filters.peers)
+            request, peers = request | {"pods": 1}, filters.peers
+            if peers and self.state.index.daemons:
+                admitted, peers = beside_daemons(pod, peers, admitted, self.roomy(request), self._context)
+            self._needs[pod] = Needs(request, self.shared(admitted), peers)
         return self._needs[pod]
 
     def shared(self, mask: Mask) -> Mask:

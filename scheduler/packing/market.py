@@ -13,7 +13,7 @@ from models.labels import CAPACITY_TYPE, HOSTNAME, INSTANCE_TYPE, ZONE
 from models.machines import EC2NodeClass, MeasuredSize
 from models.overlays import NodeOverlay
 from models.records import DaemonSet, InstanceType, Node, NodePool, Purchase, SetAside
-from models.specs import PodSpec, Requirement, Resources, Toleration, digest
+from models.specs import Requirement, Resources, Toleration, digest
 from scheduler.packing.offers import Asked, Offer, cut_short, offers, own_keys
 from scheduler.packing.overlays import Overlays
 from scheduler.placement.filters.node_affinity import wanted
@@ -23,6 +23,7 @@ from scheduler.state.admission import admit
 from scheduler.state.classes import PodClass
 from scheduler.state.load import add_pods
 from scheduler.state.node_pools import fingerprints, measured_size, node_class, node_pools
+from scheduler.state.node_sizes import sized
 from scheduler.state.table import Ints, Mask, NodeTable
 
 _PRICED_BY = (InstanceType, DaemonSet, LimitRange, RuntimeClass, SetAside)
@@ -35,23 +36,27 @@ _DAEMON_TOLERATIONS = tuple(
 
 def daemon_charges(state: ClusterState, nodes: NodeTable) -> list[Purchase]:
     """For each node, a blank Purchase with what the DaemonSets that would run there take."""
-    templates = [admit(daemon.template, state) for _, daemon in sorted(state.all(DaemonSet).items())]
-    runs = np.zeros((nodes.size, len(templates)), bool)
-    for position, template in enumerate(templates):
+    daemons = [
+        replace(each, template=admit(each.template, state))
+        for _, each in sorted(state.all(DaemonSet).items())
+    ]
+    runs = np.zeros((nodes.size, len(daemons)), bool)
+    for position, template in enumerate(each.template for each in daemons):
         pod = PodClass("", replace(template, tolerations=template.tolerations + _DAEMON_TOLERATIONS))
         runs[:, position] = wanted(pod, nodes) & tolerated(pod, nodes)
     keys = [tuple(row) for row in runs.tolist()]
     charges = {
-        key: _charge([each for each, there in zip(templates, key, strict=True) if there]) for key in set(keys)
+        key: _charge([each for each, there in zip(daemons, key, strict=True) if there]) for key in set(keys)
     }
     return [charges[key] for key in keys]
 
 
-def _charge(daemons: list[PodSpec]) -> Purchase:
+def _charge(daemons: list[DaemonSet]) -> Purchase:
     requests: Resources = {}
-    for spec in daemons:
-        add_pods(requests, spec)
-    return Purchase("", "", "", 0.0, 0, requests, tuple(port for spec in daemons for port in spec.ports))
+    for each in daemons:
+        add_pods(requests, each.template)
+    ports = tuple(port for each in daemons for port in each.template.ports)
+    return Purchase("", "", "", 0.0, 0, requests, ports, daemons=tuple(each.name for each in daemons))
 
 
 def _selections(pod: PodClass, keys: set[str]) -> list[Requirement]:
@@ -72,11 +77,17 @@ def _empty_node(offer: Offer, name: str) -> Node:
     return Node(name, labels, offer.type.allocatable, offer.type.capacity, offer.pool.taints, planned=True)
 
 
-def _as_measured(state: ClusterState, offer: Offer) -> Offer:
-    if (size := measured_size(state, offer.pool, offer.type.name)) is None:
-        return offer
-    allocatable = offer.type.allocatable | size.allocatable
-    return offer._replace(type=replace(offer.type, allocatable=allocatable, capacity=offer.capacity))
+def _at_real_sizes(state: ClusterState, listed: list[Offer]) -> list[Offer]:
+    """As their node classes make them, or as they were measured."""
+    types: dict[tuple[str, int], InstanceType] = {}
+    for offer in listed:
+        if (key := (offer.pool.name, id(offer.type))) not in types:
+            own = sized(offer.type, node_class(state, offer.pool))
+            if size := measured_size(state, offer.pool, own.name):
+                capacity = own.allocatable | own.capacity
+                own = replace(own, allocatable=own.allocatable | size.allocatable, capacity=capacity)
+            types[key] = own
+    return [offer._replace(type=types[offer.pool.name, id(offer.type)]) for offer in listed]
 
 
 class Market:
@@ -91,12 +102,13 @@ class Market:
         self.subnets = {pool.name: own.zones for pool in self.pools if (own := node_class(state, pool))}
         types = state.all(InstanceType).values()
         self.offers = [
-            _as_measured(state, offer)
+            offer
             for offer in Overlays.of(state).applied(
                 offers(self.pools, types, state.settings.node_fee, asked, self.subnets)
             )
             if (offer.type.name, offer.zone, offer.capacity_type) not in aside
         ]
+        self.offers = _at_real_sizes(state, self.offers)
         # No real node can have a name like these.
         bare = NodeTable([_empty_node(offer, f"<{row}>") for row, offer in enumerate(self.offers)], {})
         charges = daemon_charges(state, bare)

@@ -5,8 +5,10 @@ from itertools import islice, product
 from typing import NamedTuple
 
 from models.labels import (
+    ALIASES,
     ANY_VALUE,
     CAPACITY_TYPE,
+    DRIVER_ZONES,
     HOSTNAME,
     INSTANCE_TYPE,
     NODE_POOL,
@@ -14,6 +16,8 @@ from models.labels import (
     REGION,
     ZONE,
     ZONE_ID,
+    aliases,
+    karpenter_labels,
 )
 from models.overlays import NodeOverlay, overlaid_price
 from models.records import InstanceType, NodePool
@@ -58,17 +62,16 @@ def _describes_machine(key: str) -> bool:
 
 def _named_values(pool: NodePool, key: str) -> list[str]:
     """The values that the pool lists for a key and does not rule out again."""
-    rules = [each for each in pool.requirements if each.key == key]
+    rules = [each for each in pool_rules(pool) if ALIASES.get(each.key, each.key) == key]
     listed = {value for each in rules if each.operator == "In" for value in each.values}
-    if key in pool.labels:
-        listed = {pool.labels[key]}
     return sorted(value for value in listed if all(admits(each, value) for each in rules))
 
 
 def own_keys(pool: NodePool, catalog_keys: Set[str]) -> list[str]:
     """A requirement on a label that no instance type has gives the node that label."""
     required = {each.key for each in pool.requirements if each.operator != "DoesNotExist"}
-    return sorted(key for key in required - catalog_keys - pool.labels.keys() if not _describes_machine(key))
+    given = {*pool.labels, *ALIASES, *karpenter_labels(pool.node_class)}
+    return sorted(key for key in required - catalog_keys - given if not _describes_machine(key))
 
 
 def _own_values(pool: NodePool, key: str, asked: Asked) -> list[str | None]:
@@ -141,13 +144,15 @@ def candidates(
     known = {key for each in types for key in each.labels} | ({ZONE_ID} if any(subnets.values()) else set())
     choices = _label_choices(pool, known, asked)
     zones: list[str | None] = [*(_named_values(pool, ZONE) or sorted(subnets))] or [None]
+    from_pool = {OS: "linux"} | pool.labels | karpenter_labels(pool.node_class)
     for each in types:
-        base = {OS: "linux"} | pool.labels | each.labels | {INSTANCE_TYPE: each.name, NODE_POOL: pool.name}
+        base = from_pool | each.labels | {INSTANCE_TYPE: each.name, NODE_POOL: pool.name}
         base.pop(HOSTNAME, None)
+        type_zone = next(filter(None, map(each.labels.get, (ZONE, *DRIVER_ZONES))), None)
         # An offering that names its zone goes before one for every zone, and is not undercut by it.
         seen = set()
         for offering in sorted(each.offerings, key=lambda offering: (offering.zone is None, offering.price)):
-            own_zone = offering.zone or each.labels.get(ZONE)
+            own_zone = offering.zone or type_zone
             price = round(offering.price + node_fee, 9)
             for zone in [own_zone] if own_zone else zones:
                 if (zone, offering.capacity_type) not in seen and (not subnets or zone in subnets):
@@ -156,7 +161,9 @@ def candidates(
                     if zone and subnets.get(zone):
                         labels[ZONE_ID] = subnets[zone]
                     for chosen in choices:
-                        yield Offer(price, each, pool, offering.capacity_type, zone, chosen, labels | chosen)
+                        own = labels | chosen
+                        own |= aliases(own)
+                        yield Offer(price, each, pool, offering.capacity_type, zone, chosen, own)
 
 
 def offers(

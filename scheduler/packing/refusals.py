@@ -69,6 +69,10 @@ def _pool_cause(pod: PodClass, pool: NodePool, fitting: Fitting) -> str:
                 if not passing.any():
                     return _rule_cause(name, check.reason, pod, pool, left, fitting)
                 left = passing
+    if not (left := left & fitting.needs(pod).admitted).any():
+        return (
+            f"the DaemonSet pods on a new node of NodePool {pool.name} do not suit its rules about other pods"
+        )
     holders = left & fitting.roomy(fitting.needs(pod).request)
     for key, least in sorted(pool.min_values.items()):
         if holders.any() and (distinct := market.distinct(holders, key).max()) < least:

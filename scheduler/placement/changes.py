@@ -17,7 +17,8 @@ from scheduler.state.node_pools import node_pools
 
 def filtered(node: Node) -> object:
     """What the filters read of a node."""
-    daemons = node.purchase and (node.purchase.daemon_requests, node.purchase.daemon_ports)
+    bought = node.purchase
+    daemons = bought and (bought.daemon_requests, bought.daemon_ports, bought.daemons)
     return node.labels, node.allocatable, node.taints, node.unschedulable, node.is_closed, daemons
 
 
@@ -104,8 +105,8 @@ class Changes:
             there = {
                 state.index.classes[pods[each].spec] for each in state.index.loads.get(name, NO_LOAD).pods
             }
-            self._left.update(there if before else ())
-            self._landed.update(there if after else ())
+            self._left.update(there if before else (), state.index.daemons_on(before))
+            self._landed.update(there if after else (), state.index.daemons_on(after))
 
     def _is_under_a_limit(self, node: Node) -> bool:
         state, purchase = self._state, node.purchase

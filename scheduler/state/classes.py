@@ -73,6 +73,12 @@ def held_spec(spec: PodSpec) -> PodSpec:
     return replace(spec, terminating=True, controller="", spreads=(), affinity=(), preferred_pod_terms=())
 
 
+def awaited_spec(template: PodSpec) -> PodSpec:
+    """A DaemonSet's pod that is yet to come: rules count it, and it repels. Its Purchase keeps its room."""
+    groups = template.groups and Groups(template.groups.member)
+    return PodSpec(template.namespace, template.labels, anti_affinity=template.anti_affinity, groups=groups)
+
+
 def with_own_labels(
     selector: Selector | None, labels: Labels, same: Iterable[str], other: Iterable[str] = ()
 ) -> Selector | None:

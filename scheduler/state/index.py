@@ -29,7 +29,7 @@ from models.records import (
 from models.specs import PodSpec, digest
 from models.storage import CSIStorageCapacity, PersistentVolume, VolumeAttachment
 from models.workloads import CustomWorkload, HorizontalPodAutoscaler
-from scheduler.state.classes import PodClass, Term, held_spec
+from scheduler.state.classes import PodClass, Term, awaited_spec, held_spec
 from scheduler.state.load import Load
 from scheduler.state.move_index import MoveIndex, file_timer
 from scheduler.state.move_index import Timers as Timers
@@ -149,6 +149,8 @@ class ClusterIndex:
         self.pod_budgets: SelectorIndex[str] = SelectorIndex()
         self.moves = MoveIndex()
         self.holds: set[PodClass] = set()  # the classes that stand for held room, and have no pods
+        # By DaemonSet, a class with no pods that stands for those which bought nodes are yet to get.
+        self.daemons: dict[str, PodClass] = {}
         self.market_cache: dict[str, Any] = {}  # emptied when what can be bought changes
         self._table: NodeTable | None = None
         self._changed_nodes: set[str] = set()  # since the table was last asked for
@@ -208,6 +210,8 @@ class ClusterIndex:
                 self.market_cache.clear()
                 if type(record) is LimitRange:
                     self.limit_ranges.file(record.name.partition("/")[0], record.name, present)
+                elif type(record) is DaemonSet:
+                    self._file_daemon(record, present)
                 elif type(record) is SetAside:
                     file_timer(self.set_asides, record.until, record.name, present)
                 elif type(record) is MeasuredSize:
@@ -260,6 +264,15 @@ class ClusterIndex:
             file_timer(self.launches, node.purchase.deadline, node.name, present)
             if node.planned and node.purchase.arrived and not node.purchase.deadline:
                 _file(self.starting_with_no_deadline, node.name, present)
+
+    def _file_daemon(self, daemon: DaemonSet, present: bool) -> None:
+        if present:
+            self.daemons[daemon.name] = PodClass(f"daemon {daemon.name}", awaited_spec(daemon.template))
+        self._file_class(self.daemons[daemon.name] if present else self.daemons.pop(daemon.name), present)
+
+    def daemons_on(self, node: Node | None) -> set[PodClass]:
+        names = node.purchase.daemons if node and node.purchase else ()
+        return {self.daemons[name] for name in names if name in self.daemons}
 
     def hold_class(self, eviction: Eviction) -> PodClass:
         spec = held_spec(eviction.spec)

@@ -1,6 +1,6 @@
 """The NodePools as their policies leave them, and how many of their nodes may be disrupted."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import cast
 
@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from models.disruption import Budget, BudgetReason, NodePoolPolicy
 from models.machines import EC2NodeClass, MeasuredSize
-from models.records import InstanceType, Node, NodePool
+from models.records import InstanceType, Node, NodePool, Purchase
 from models.specs import MAX_AMOUNT, digest
 from scheduler.state import ClusterState
+from scheduler.state.node_sizes import sized
 
 _IMPLIED = {"default": NodePool("default")}
 
@@ -30,8 +31,22 @@ def node_pools(state: ClusterState) -> dict[str, NodePool]:
 
 
 def node_class(state: ClusterState, pool: NodePool) -> EC2NodeClass | None:
-    is_read = pool.node_class.get("kind", EC2NodeClass.__name__) == EC2NodeClass.__name__
-    return state.all(EC2NodeClass).get(pool.node_class.get("name", "")) if is_read else None
+    return class_among(state.all(EC2NodeClass), pool)
+
+
+def class_among(classes: Mapping[str, EC2NodeClass], pool: NodePool | None) -> EC2NodeClass | None:
+    named = pool.node_class if pool else {}
+    is_read = named.get("kind", EC2NodeClass.__name__) == EC2NodeClass.__name__
+    return classes.get(named.get("name", "")) if is_read else None
+
+
+def expected_type(state: ClusterState, purchase: Purchase) -> InstanceType | None:
+    """A bought node's type, at the size that its node class gives it."""
+    listed, pool = (
+        state.all(InstanceType).get(purchase.instance_type),
+        node_pools(state).get(purchase.node_pool),
+    )
+    return listed and sized(listed, pool and node_class(state, pool))
 
 
 def size_basis(state: ClusterState, pool: NodePool, listed: InstanceType) -> str:

@@ -244,6 +244,11 @@ class NodeTable:
         codes = self.domains(key).codes
         return self.cached(("apart", key), lambda: int(np.count_nonzero(np.bincount(codes)[1:])) == self.size)
 
+    def running(self, daemon: str) -> Mask:
+        """The bought nodes that are charged for this DaemonSet."""
+        runs = (bool(node.purchase and daemon in node.purchase.daemons) for node in self.nodes)
+        return self.cached(("daemon", daemon), lambda: np.fromiter(runs, bool, self.size))
+
     def named(self, names: Iterable[str]) -> Mask:
         mask = np.zeros(self.size, bool)
         mask[[self.rows[name] for name in names if name in self.rows]] = True

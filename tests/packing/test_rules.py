@@ -65,6 +65,14 @@ def test_a_new_node_carries_the_well_known_labels(buy):
         "node.kubernetes.io/instance-type": "large",
         "karpenter.sh/nodepool": "main",
         "karpenter.sh/capacity-type": "on-demand",
+        "karpenter.sh/registered": "true",
+        "karpenter.sh/initialized": "true",
+        "beta.kubernetes.io/os": "linux",
+        "beta.kubernetes.io/instance-type": "large",
+        "failure-domain.beta.kubernetes.io/zone": "z",
+        "topology.ebs.csi.aws.com/zone": "z",
+        "topology.disk.csi.azure.com/zone": "z",
+        "topology.gke.io/zone": "z",
     }
 
 

@@ -10,12 +10,11 @@ from bridge.actuators.node_claims.index import NodeClaimIndex, annotations_of
 from bridge.actuators.node_claims.reserving import unreserved
 from bridge.kube.handover import POOL_HASH, before_handover
 from bridge.kube.kinds import Object
-from models.labels import BOUGHT, DRIFTED, KEPT, NODE_POOL, PLANNED_NODE
+from models.labels import BOUGHT, DRIFTED, INITIALIZED, KEPT, NODE_POOL, PLANNED_NODE
 from models.records import Node
 
 log = logging.getLogger("podstow.bridge")
 
-_INITIALIZED = "karpenter.sh/initialized"
 _UNREGISTERED = "karpenter.sh/unregistered"
 
 
@@ -31,7 +30,7 @@ def is_ending(manifest: Object | None) -> bool:
 
 
 def is_initialized(node: Object) -> bool:
-    return bool(node["metadata"].get("labels", {}).get(_INITIALIZED) == "true")
+    return bool(node["metadata"].get("labels", {}).get(INITIALIZED) == "true")
 
 
 def is_unregistered(node: Object) -> bool:

@@ -7,6 +7,7 @@ from models.labels import BOUGHT, CAPACITY_TYPE, HOSTNAME, INSTANCE_TYPE, PLANNE
 from models.records import InstanceType, Launch, LaunchFailure, Node, NodePool, Packing, Pod, Purchase
 from models.specs import Taint
 from scheduler.controllers.nodes.devices import expecting_devices
+from scheduler.controllers.nodes.late_labels import expecting_labels
 from scheduler.controllers.nodes.removal import displace, end_if_empty, forget_node, remove_node, set_aside
 from scheduler.controllers.nodes.revalidation import misfits, unbound_pods
 from scheduler.controllers.nodes.sizes import listed_above, measure, shrink_awaited, size_name
@@ -87,9 +88,7 @@ class Arrivals:
         bought = [state.all(Node)[name] for name in sorted(set().union(*state.index.packed.values()))]
         for node, charge in zip(bought, daemon_charges(state, NodeTable(bought, {})), strict=True):
             assert node.purchase is not None
-            purchase = replace(
-                node.purchase, daemon_requests=charge.daemon_requests, daemon_ports=charge.daemon_ports
-            )
+            purchase = _charged(node.purchase, charge)
             if purchase != node.purchase:
                 state.put("node.recharged", replace(node, purchase=purchase), self._request.id)
                 if node.planned:
@@ -107,6 +106,7 @@ class Arrivals:
                 for name in loads[node].pods
                 if pods[name].bound or name in self._residents
             }
+            | state.index.daemons_on(state.all(Node).get(node))
             for node in self._doubted.keys() & loads.keys()
         }
 
@@ -142,7 +142,9 @@ class Arrivals:
         lasting = tuple(taint for taint in node.taints if not _passes(taint, pool))
         # Until its first taints are gone it stays planned, so that pods wait for it and no more is bought.
         node = replace(node, taints=lasting, planned=len(lasting) < len(node.taints))
-        node, unreported = expecting_devices(state, planned, node)
+        node, devices = expecting_devices(state, planned, node)
+        node, labels = expecting_labels(self._cycle, planned, node)
+        unreported = devices + labels
         purchase = replace(self._real_purchase(planned.purchase, node, planned), unreported=unreported)
         # Its pods are still filed under the planned name.
         listed = listed_above(state, replace(node, name=planned.name, purchase=purchase))
@@ -191,11 +193,7 @@ class Arrivals:
         state = self._state
         (charge,) = daemon_charges(state, NodeTable([node], {}))
         purchase = replace(
-            purchase,
-            arrived=True,
-            deadline=purchase.deadline if node.planned else None,
-            daemon_requests=charge.daemon_requests,
-            daemon_ports=charge.daemon_ports,
+            _charged(purchase, charge), arrived=True, deadline=purchase.deadline if node.planned else None
         )
         labels = planned.labels | node.labels
         if all(labels.get(key) == planned.labels.get(key) for key in (INSTANCE_TYPE, ZONE, CAPACITY_TYPE)):
@@ -219,6 +217,15 @@ class Arrivals:
         )
         state.put("packing.substituted", packing, self._request.id, {"planned": purchase.packing})
         return replace(purchase, packing=packing.name, instance_type=name, price=price)
+
+
+def _charged(purchase: Purchase, charge: Purchase) -> Purchase:
+    return replace(
+        purchase,
+        daemon_requests=charge.daemon_requests,
+        daemon_ports=charge.daemon_ports,
+        daemons=charge.daemons,
+    )
 
 
 def _passes(taint: Taint, pool: NodePool | None) -> bool:

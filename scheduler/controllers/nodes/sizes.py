@@ -12,7 +12,7 @@ from scheduler.framework.cycle import Cycle, RequestState
 from scheduler.packing.wording import shortfall_text
 from scheduler.state import ClusterState
 from scheduler.state.load import NO_LOAD
-from scheduler.state.node_pools import measured_size, node_pools, size_basis
+from scheduler.state.node_pools import expected_type, measured_size, node_pools, size_basis
 
 # One faulty machine must not keep its type from being bought for good. A like node renews the time.
 MEASURED_FOR = timedelta(hours=24)
@@ -23,7 +23,7 @@ _ALIKE_PERCENT = 1
 def listed_above(state: ClusterState, node: Node) -> Resources:
     """The catalog's amounts for a bought node, where it came with less."""
     assert node.purchase is not None
-    listed = state.all(InstanceType).get(node.purchase.instance_type)
+    listed = expected_type(state, node.purchase)
     return {name: listed.allocatable[name] for name in _shortfalls(state, node, listed)} if listed else {}
 
 
@@ -52,10 +52,7 @@ def measure(
     """Record the size of a bought node's type. Gives it if it is smaller than was thought."""
     state, purchase = cycle.state, node.purchase
     assert purchase is not None
-    pool, listed = (
-        node_pools(state).get(purchase.node_pool),
-        state.all(InstanceType).get(purchase.instance_type),
-    )
+    pool, listed = (node_pools(state).get(purchase.node_pool), expected_type(state, purchase))
     if pool is None or listed is None:
         return None
     known = measured_size(state, pool, listed.name)
@@ -81,9 +78,8 @@ def measure(
         if short.keys() == amounts.keys() and known.until < until - MEASURED_FOR / 2:
             state.put("size.confirmed", replace(known, until=until), request.id)
         return None
-    size = MeasuredSize(
-        f"{pool.name}/{listed.name}", amounts, node.name, size_basis(state, pool, listed), until
-    )
+    basis = size_basis(state, pool, state.all(InstanceType)[listed.name])
+    size = MeasuredSize(f"{pool.name}/{listed.name}", amounts, node.name, basis, until)
     gaps = shortfall_text(listed.allocatable | amounts, listed.allocatable)
     cause = f"{listed.name} is smaller than the catalog says ({gaps})"
     state.put("size.measured", size, request.id, {"cause": cause})

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from models.batches import Changes
-from models.records import InstanceType
+from models.machines import EC2NodeClass
+from models.records import InstanceType, NodePool
 from models.results import Repack, RepackResult, Result
 from models.warnings import Warnings
 from scheduler.config import Config
@@ -19,6 +20,8 @@ from scheduler.engine import simulate
 from scheduler.framework.cycle import Forbidden
 from scheduler.packing.overlays import Overlays
 from scheduler.state import ClusterState
+from scheduler.state.index import pool_name
+from scheduler.state.node_pools import class_among
 
 # A kept node uses up limits and may strand more pods, so the rounds could go on node by node.
 _MOST_ROUNDS = 8
@@ -63,8 +66,9 @@ def repack(changes: Changes, now: datetime, config: Config, *, explain: bool = F
         if (rounds := rounds + 1) == _MOST_ROUNDS:
             kept = dict.fromkeys(dump.nodes, _UNSETTLED) | kept
     if result["packings"]:
+        classes, pools = dump.all(EC2NodeClass), dump.all(NodePool)
         for name, node in dump.nodes.items():
-            if excess := overstated(node, catalog):
+            if excess := overstated(node, catalog, class_among(classes, pools.get(pool_name(node) or ""))):
                 warnings.add(f"{excess}, so new nodes may hold less than planned", f"Node {name}")
     result["warnings"] += warnings.lines()
     bound = new_node_bound(afresh, result["cost"])

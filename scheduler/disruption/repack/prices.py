@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 from models.batches import Changes, Snapshot
 from models.labels import BETA_ZONE, CAPACITY_TYPE, INSTANCE_TYPE, ZONE
+from models.machines import EC2NodeClass
 from models.overlays import NodeOverlay
 from models.records import InstanceType, Node
 from models.specs import Labels
 from scheduler.packing.offers import catalog_price
 from scheduler.state import ClusterState
 from scheduler.state.index import MARKET_KINDS
+from scheduler.state.node_sizes import sized
 
 _OLD_NAMES = {INSTANCE_TYPE: "beta.kubernetes.io/instance-type", ZONE: BETA_ZONE}
 # A spot node that Karpenter did not launch. Priced on demand, it would flatter the saving.
@@ -44,10 +46,11 @@ def usual_labels(node: Node) -> Labels:
     return found | {CAPACITY_TYPE: capacity_type} | node.labels
 
 
-def overstated(node: Node, catalog: Mapping[str, InstanceType]) -> str | None:
+def overstated(node: Node, catalog: Mapping[str, InstanceType], own: EC2NodeClass | None) -> str | None:
     """Room that the catalog promises and a real node of the type lacks would pass for a saving."""
     if not (listed := catalog.get(usual_labels(node).get(INSTANCE_TYPE, ""))):
         return None
+    listed = sized(listed, own)
     excess = [
         f"{listed.allocatable[resource] / real - 1:.0%} more {resource}"
         for resource in ("cpu", "memory", "pods")

@@ -50,7 +50,7 @@ def _skew_check(constraint: Spread, eligible: Mask, pod: PodClass, context: Plac
         # As pods go round a few zones, the same answers come up again and again.
         return context.nodes.cached((constraint.key, within.tobytes()), lambda: within[domains.codes])
 
-    return Check(_REASON, passes, Reach.CLUSTER, Peers(siblings, constraint.key, slack))
+    return Check(_REASON, passes, Reach.CLUSTER, Peers(siblings, constraint.key, slack, is_skew=True))
 
 
 class PodTopologySpread:
