@@ -76,6 +76,8 @@ class Proposal(Frozen, frozen=True):
     engine_version: str | None = None  # the packing worker's; version 1 left it out
     market: str = ""  # the digest of the offers and prices that it was made for
     search: Search | None = None  # it is then no answer to the pods that wait
+    preference_cost: float = 0.0  # what soft rules add to its hourly price
+    unmet: dict[str, str] = {}  # why a soft rule is not met, by its digest
 
     @property
     def made_at(self) -> datetime:

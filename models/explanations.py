@@ -107,6 +107,7 @@ class PurchasePlan(TypedDict):
     pods: int
     lower_bound: float | None
     gap: float | None  # cost over the bound, less one
+    preference_cost: NotRequired[float]  # the part of `cost` that was paid for soft rules, if any was
 
 
 class Tenant(TypedDict):

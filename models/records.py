@@ -280,6 +280,7 @@ class Cluster(Named, frozen=True):
     hpa_replicas: Literal["Min", "Max"] = "Min"
     rollout_surge: bool = False
     max_spot_share: float = 1.0  # of a NodePool's cpu, in one spot offering
+    preference_cost: float = 0.1
 
 
 class Bridge(Named, frozen=True):
@@ -366,6 +367,8 @@ class Packing(Named, frozen=True):
     plan_pods: int
     lower_bound: float | None = None
     option_prices: tuple[float, ...] = ()
+    preference_cost: float = 0.0  # what soft rules added to the price of the whole plan
+    unmet: dict[str, str] = {}  # why each soft rule of its pods is not met, by the rule's digest
 
 
 class Launch(Named, frozen=True):

@@ -56,6 +56,7 @@ Evicted = TypedDict("Evicted", {"pod": str, "node": str, "reason": str, "for": s
 class Cost(TypedDict):
     hourly: float
     lower_bound: float | None
+    preferences: NotRequired[float]  # the part of `hourly` that is paid for soft rules, if any is
 
 
 class Explanation(TypedDict):

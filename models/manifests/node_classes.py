@@ -34,11 +34,12 @@ class Kubelet(Shape):
         """Karpenter may take an expression for a value. Refusing the class for that would lose its zones."""
         if isinstance(info.context, Notes):
             info.context.warnings += [
-                f"kubelet.{field} is not a plain amount, so it is not honoured" for field in self.read()[1]
+                f"kubelet.{field} is not a plain amount, so it is not honoured"
+                for field in self.as_fields()[1]
             ]
         return self
 
-    def read(self) -> tuple[dict[str, Any], list[str]]:
+    def as_fields(self) -> tuple[dict[str, Any], list[str]]:
         """The fields of the record, and the settings that cannot be read."""
         unread = ["maxPods"] if isinstance(self.max_pods, str) else []
         amounts: dict[str, Resources] = defaultdict(dict)
@@ -114,7 +115,7 @@ class NodeClassSpec(Shape):
         sizes = (
             each.ebs and each.ebs.size_bytes() for each in (*(d for d in disks if d.root_volume), *usual)
         )
-        fields = self.kubelet.read()[0] if self.kubelet else {}
+        fields = self.kubelet.as_fields()[0] if self.kubelet else {}
         if family.startswith("bottlerocket"):
             fields["pods_per_core"] = 0  # it has no such setting
         disk_bytes = next((each for each in sizes if each), None)

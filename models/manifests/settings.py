@@ -113,6 +113,7 @@ class ClusterSpec(Own):
     consolidation: Literal["Never", "Advise", "Act"] = _DEFAULTS.consolidation
     consolidation_window: ConsolidationWindow | None = None
     eviction_cost: Money = _DEFAULTS.eviction_cost
+    preference_cost: Money = _DEFAULTS.preference_cost
 
 
 class ClusterMetadata(Metadata):
@@ -143,6 +144,7 @@ class Cluster(Manifest):
             consolidation_idle=window.idle,
             consolidation_max=window.max,
             eviction_cost=spec.eviction_cost,
+            preference_cost=spec.preference_cost,
             node_fee=spec.node_fee,
             max_hourly_cost=spec.max_hourly_cost,
             max_spot_share=spec.max_spot_share,

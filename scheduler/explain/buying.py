@@ -68,10 +68,13 @@ def recorded_fallback(node: Node, packing: Packing) -> Alternative | None:
 def purchase_plan(packing: Packing) -> PurchasePlan:
     cost, bound = packing.plan_cost, packing.lower_bound
     gap = round(max(0.0, cost / bound - 1), 9) if bound else None
-    return {
+    plan: PurchasePlan = {
         "packer": packing.packer,
         "cost": cost,
         "pods": packing.plan_pods,
         "lower_bound": bound,
         "gap": gap,
     }
+    if packing.preference_cost:
+        plan["preference_cost"] = packing.preference_cost
+    return plan

@@ -35,6 +35,14 @@ class _Pull(NamedTuple):
     weight: int
 
 
+def has_free_preferences(spec: PodSpec) -> bool:
+    """Whether it prefers anything for which no price is ever raised."""
+    is_drawn = any(each.weight > 0 for each in spec.preferred_pod_terms)
+    return is_drawn or bool(
+        spec.preferred_node_terms or (spec.groups and spec.groups.prefer + spec.groups.avoid)
+    )
+
+
 def hardened(spec: PodSpec) -> PodSpec:
     """The spec with its preferences made into rules. Of its preferred node terms, the heaviest."""
     groups, terms = spec.groups, spec.node_terms

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from models.batches import Proposal
 from models.records import NodePool, Pod
-from models.specs import digest
+from models.specs import PodSpec, digest
 from scheduler.framework.priority import priority
 from scheduler.framework.profile import Profile
 from scheduler.packing.classic import pack_classic
@@ -20,7 +20,8 @@ from scheduler.packing.domains import assign_domains
 from scheduler.packing.fallbacks import fallbacks
 from scheduler.packing.fitting import Fitting
 from scheduler.packing.limits import PurchaseLimits
-from scheduler.packing.preferences import Layout, hardened, honour_preferences
+from scheduler.packing.preference_cost import MOST_HARDENED, pay_for_soft_rules
+from scheduler.packing.preferences import Layout, hardened, has_free_preferences, honour_preferences
 from scheduler.packing.problem import Bin, Problem, make_problem
 from scheduler.packing.refusals import limited, why_not_alone
 from scheduler.packing.units import Unit, form_units
@@ -31,29 +32,33 @@ from scheduler.state.classes import PodClass
 
 _ALONE = "it must share a node with certain other pods, and no new node can hold it together with them"
 _MOST_TRIES = 4
-# A larger batch is not solved a second time with its preferences as rules.
-_MOST_HARDENED = 2000
 
 
 def make_proposal(state: ClusterState, profile: Profile) -> Proposal:
     proposal, cost = _solve(state, profile, prove=True)
     pods = [state.all(Pod)[name] for node in proposal.nodes for name in node.pods]
-    if state.settings.packer != "cost" or len(pods) > _MOST_HARDENED:
-        return proposal
-    strict = {key: hardened(state.specs[key]) for key in {pod.spec for pod in pods}}
-    if not (strict := {key: spec for key, spec in strict.items() if spec != state.specs[key]}):
-        return proposal
-    # If the pods can have all that they prefer for the same price, they do.
-    with state.trial():
-        for pod in pods:
-            if pod.spec in strict:
-                state.specs.setdefault(key := digest(strict[pod.spec]), strict[pod.spec])
-                state.put("pod.updated", replace(pod, spec=key))
-        kinder, kinder_cost = _solve(state, profile, prove=False)
-    as_good = kinder.refusals.keys() == proposal.refusals.keys() and kinder_cost <= cost
-    if as_good and _weights(state, kinder) == _weights(state, proposal):
-        return replace(proposal, nodes=kinder.nodes)
-    return proposal
+    classes, weights = state.index.classes, _weights(state, proposal)
+
+    def solve_as(specs: dict[PodClass, PodSpec]) -> tuple[Proposal, float] | None:
+        keys = {pod.digest: digest(spec) for pod, spec in specs.items()}
+        for each, spec in specs.items():
+            state.specs.setdefault(keys[each.digest], spec)
+        with state.trial():
+            for pod in pods:
+                if pod.spec in keys:
+                    state.put("pod.updated", replace(pod, spec=keys[pod.spec]))
+            other, price = _solve(state, profile, prove=False)
+        as_good = other.refusals.keys() == proposal.refusals.keys() and _weights(state, other) == weights
+        return (other, price) if as_good else None
+
+    packed = [classes[key] for key in dict.fromkeys(pod.spec for pod in pods)]
+    may_harden = state.settings.packer == "cost" and len(pods) <= MOST_HARDENED
+    if may_harden and any(has_free_preferences(each.spec) for each in packed):
+        # If the pods can have all that they prefer for the same price, they do.
+        strict = {each: spec for each in packed if (spec := hardened(each.spec)) != each.spec}
+        if (kinder := solve_as(strict)) and kinder[1] <= cost:
+            return replace(proposal, nodes=kinder[0].nodes)
+    return pay_for_soft_rules(Fitting(state, profile), proposal, cost, solve_as)
 
 
 def churn_fee(state: ClusterState) -> float:

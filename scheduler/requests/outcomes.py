@@ -1,13 +1,17 @@
 """What a request is told."""
 
 import math
+from functools import cache
+from itertools import chain
 
 from models.headroom import Headroom
 from models.records import BatchSandbox, Node, OpenRequest, Packing, Pod
 from models.results import Cost, PackingResult, Placement, Result, Unschedulable, runner_up
+from models.warnings import Warnings
 from scheduler.controllers.sandboxes import outcome as sandboxes
 from scheduler.framework.cycle import RequestState
 from scheduler.framework.profile import Profile
+from scheduler.packing.soft_rules import soft_rules
 from scheduler.requests import headroom
 from scheduler.requests.caveats import caveats
 from scheduler.state import ClusterState
@@ -71,7 +75,9 @@ def result(state: ClusterState, request: RequestState, profile: Profile) -> Resu
         "allocations": allocations,
         "unschedulable": unschedulable + poolless,
         "cost": _cost(state, bought),
-        "warnings": list(dict.fromkeys((*request.warnings, *caveats(state, request, profile)))),
+        "warnings": list(
+            dict.fromkeys((*request.warnings, *caveats(state, request, profile), *_unmet(state, bought)))
+        ),
         "evictions": [],
     }
     if request.buffers:
@@ -113,4 +119,24 @@ def _cost(state: ClusterState, bought: dict[str, dict[str, list[str]]]) -> Cost:
         and sum(len(pods) for _, pods in tenants) + units >= packings[0].plan_pods
         and all(len(pods) == len(state.index.loads.get(node, NO_LOAD).pods) for node, pods in tenants)
     )
-    return {"hourly": hourly, "lower_bound": packings[0].lower_bound if whole_plan else None}
+    cost: Cost = {"hourly": hourly, "lower_bound": packings[0].lower_bound if whole_plan else None}
+    if premiums := [
+        each.preference_cost * each.price * len(bought[each.name]) / each.plan_cost
+        for each in packings
+        if each.preference_cost and each.plan_cost
+    ]:
+        cost["preferences"] = round(math.fsum(premiums), 9)
+    return cost
+
+
+def _unmet(state: ClusterState, bought: dict[str, dict[str, list[str]]]) -> tuple[str, ...]:
+    """A soft rule may go unmet by its nature, so these do not fail --strict."""
+    warnings, pods = Warnings(), state.all(Pod)
+    rules = cache(lambda spec: {rule.name: rule for rule in soft_rules(state.index.classes[spec])})
+    for packing, tenants in bought.items():
+        if unmet := state.all(Packing)[packing].unmet:
+            for pod in chain.from_iterable(tenants.values()):
+                for name, rule in rules(pods[pod].spec).items():
+                    if name in unmet:
+                        warnings.leave(f"the {rule}, in part or whole, since {unmet[name]}", pod)
+    return warnings.lines()

@@ -46,7 +46,7 @@ def expected_type(state: ClusterState, purchase: Purchase) -> InstanceType | Non
         state.all(InstanceType).get(purchase.instance_type),
         node_pools(state).get(purchase.node_pool),
     )
-    return listed and sized(listed, pool and node_class(state, pool))
+    return listed and sized(listed, class_among(state.all(EC2NodeClass), pool))
 
 
 def size_basis(state: ClusterState, pool: NodePool, listed: InstanceType) -> str:

@@ -63,7 +63,7 @@ def test_the_size_of_a_planned_node(spec, changed):
 
 def test_max_pods_decides_how_many_nodes_are_bought():
     result = plan(LISTED, pool(), node_class(kubelet={"maxPods": 10}), pods("p", 25, "10m"))
-    assert (result["cost"], result["warnings"]) == ({"hourly": 3, "lower_bound": 3}, [])
+    assert (result["cost"]["hourly"], result["warnings"]) == (3, [])
 
 
 @pytest.mark.parametrize(("slots", "measured"), [(10, []), (8, [{"pods": 8}])])

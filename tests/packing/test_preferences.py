@@ -67,7 +67,9 @@ def test_one_wish_that_would_cost_does_not_spoil_the_others():
     assert len({at for name, at in seats(result).items() if name.startswith("web")}) == 4
 
 
-@pytest.mark.parametrize(("price", "nodes"), [(2, 2), (1.9, 1)], ids=["free", "dearer"])
+@pytest.mark.parametrize(
+    ("price", "nodes"), [(2, 2), (1.9, 2), (1.8, 1)], ids=["free", "a little dearer", "too dear"]
+)
 def test_preferred_anti_affinity_splits_a_node(price, nodes):
     wanted = pods("p", 2, 2, labels=WEB, **rather_apart(**WEB))
     assert len(set(seats(plan(SMALL, instance_type("large", 4, "16Gi", price), wanted)).values())) == nodes

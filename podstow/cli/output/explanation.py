@@ -160,6 +160,8 @@ def _purchase(report: Report, bought: Bought) -> None:
             proof = f"{plan['gap']:.1%} above the lower bound of {price(bound)}"
         cost = f"{price(plan['cost'])} an hour for {count(plan['pods'], 'pod')}"
         report.fact("Plan", f"{cost} by the {plan['packer']} packer, {proof}")
+        if premium := plan.get("preference_cost"):
+            report.fact("Spread", f"{price(premium)} an hour of that is for soft spread and anti-affinity")
     for label, names, total in (
         ("Pools", bought["pools"], bought["pool_count"]),
         ("Claims", bought["claims"], bought["claim_count"]),

@@ -6,7 +6,7 @@ from models.results import Explanation, MovesResult, Result
 from podstow.cli.output import sections
 from podstow.cli.output.planned_moves import move_tables, moves_fact
 from podstow.cli.output.report import Report
-from podstow.cli.output.words import count
+from podstow.cli.output.words import count, price
 
 MOST_EXPLAINED = 10
 COMPARED_NODES = 3
@@ -61,6 +61,8 @@ def _summary(report: Report, result: Result) -> None:
     if result["packings"]:
         report.fact("To buy", sections.bought(result["packings"]), "bold green")
         report.fact("Cost", sections.spend(result["cost"]["hourly"]), "bold green")
+    if extra := result["cost"].get("preferences"):
+        report.fact("Spread", f"{price(extra)} an hour of that is for soft spread and anti-affinity")
     if result["allocations"]:
         report.fact("Allocated", sections.allocated(result["allocations"]), "bold green")
     if result["unschedulable"]:

@@ -20,8 +20,10 @@ from scheduler.framework.profile import Profile
 from scheduler.framework.runtime import Framework
 from scheduler.packing.fitting import Fitting
 from scheduler.packing.limits import PurchaseLimits
+from scheduler.packing.offers import Offer
 from scheduler.packing.options import MOST_OPTIONS, meeting_min_values, mix_of, narrow_to_limits, substitutes
 from scheduler.packing.refusals import obstacle, refusal, why_not_alone
+from scheduler.packing.soft_rules import soft_rules
 from scheduler.placement.queue import line_up, serve
 from scheduler.state.classes import PodClass
 
@@ -165,22 +167,25 @@ def _plan_nodes(
     rows = [order.offer for order in orders if order.offer is not None]
     pod_count = sum(len(order.pods) for order in orders)
     cost = round(math.fsum(market.offers[row].price for row in rows), 9)
-    if pod_count != sum(len(node.pods) for node in proposal.nodes):
+    if pod_count != (proposed_pods := sum(len(node.pods) for node in proposal.nodes)):
         bound = None  # it was worked out for all the proposal's pods
+    premium = round(proposal.preference_cost * pod_count / max(proposed_pods, 1), 9)
     deadline = cycle.now + state.settings.launch_timeout if state.settings.readiness == "Reported" else None
+    unmet: dict[object, dict[str, str]] = {}  # by packing
+    for row, (_, tenants, options) in zip(rows, orders, strict=True) if proposal.unmet else ():
+        stated = {rule.name for pod in mix_of(tenants, state) for rule in soft_rules(pod)}
+        own = unmet.setdefault(_packing_key(market.offers[row], options), {})
+        own |= {name: proposal.unmet[name] for name in sorted(stated & proposal.unmet.keys())}
     packings: dict[object, str] = {}
     nodes = []
     for row, (_, tenants, options) in zip(rows, orders, strict=True):
         offer = market.offers[row]
-        key = offer.pool.name, offer.capacity_type, offer.price, options
-        if key not in packings:
+        if (key := _packing_key(offer, options)) not in packings:
             name = packings[key] = cycle.fresh_name("Packing", "packing")
             prices = tuple(market.price(row, each) for each in options or ())
             what = offer.pool.name, offer.type.name, options or (), offer.price
-            state.put(
-                "packing.planned",
-                Packing(name, *what, cycle.revision, proposal.packer, cost, pod_count, bound, prices),
-            )
+            packing = Packing(name, *what, cycle.revision, proposal.packer, cost, pod_count, bound, prices)
+            state.put("packing.planned", replace(packing, preference_cost=premium, unmet=unmet.get(key, {})))
         name = cycle.fresh_name("Node", offer.pool.name[:_LONGEST_PREFIX].rstrip(".-"))
         node = market.launch(row, name, packings[key], cycle.revision, cycle.now, deadline)
         if offer.pool.min_values and node.purchase:
@@ -190,6 +195,10 @@ def _plan_nodes(
             node = replace(node, purchase=replace(node.purchase, requests=dict(requests)))
         nodes.append(_plan(cycle, node, tenants))
     return nodes
+
+
+def _packing_key(offer: Offer, options: tuple[str, ...] | None) -> object:
+    return offer.pool.name, offer.capacity_type, offer.price, options
 
 
 def _plan(cycle: Cycle, node: Node, tenants: list[str]) -> Node:

@@ -119,6 +119,8 @@ class Fleet:
         for pod in self.state.index.placed - self.state.index.holds:
             if pod.spec.spreads:
                 keys.setdefault(pod, set()).update({each.key for each in pod.spec.spreads} - {HOSTNAME})
+            if apart := {each.key for each in pod.spec.preferred_pod_terms if each.weight < 0} - {HOSTNAME}:
+                keys.setdefault(pod, set()).update(apart)
             for peers in self.fitting.needs(pod).beyond_node:
                 counted = () if (peers.key, peers.classes) in seen else peers.classes
                 seen.add((peers.key, peers.classes))

@@ -7,10 +7,12 @@ from models.records import Pod
 from models.specs import Selector
 from scheduler.disruption.consolidation.fleet import Candidate, Fleet, Lot
 from scheduler.packing.cost.packer import pack_cheapest
+from scheduler.packing.fitting import Mix
 from scheduler.packing.limits import PurchaseLimits
-from scheduler.packing.options import meeting_min_values, mix_of
+from scheduler.packing.options import meeting_min_values, mix_of, promised
 from scheduler.packing.problem import make_problem
 from scheduler.packing.proposal import churn_fee, lay_out
+from scheduler.packing.soft_rules import soft_rules
 from scheduler.packing.units import form_units
 from scheduler.packing.variety import within_limits
 from scheduler.state.table import Mask
@@ -39,8 +41,33 @@ def plan_move(
     old_price = sum(each.price for each in nodes)
     if nodes[0].reason == "Consolidation" and dearest > price and dearest >= old_price:
         return None
+    is_slight = old_price <= price * (1 + fleet.state.settings.preference_cost) + 1e-9
+    if nodes[0].reason == "Consolidation" and is_slight and _bunches(fleet, nodes, new, targets):
+        return None
     saving = round(old_price - price, 9)
     return ProposedMove(nodes[0].reason, tuple(each.node.name for each in nodes), tuple(new), targets, saving)
+
+
+def _bunches(fleet: Fleet, old: list[Candidate], new: list[ProposedNode], targets: dict[str, str]) -> bool:
+    """Whether the pods would share nodes with more of those that their soft rules keep them from."""
+    state, context = fleet.state, fleet.context
+    before = [mix_of((pod.name for pod in each.pods), state) for each in old]
+    rules = {pod: [rule for rule in soft_rules(pod) if rule.is_by_host] for mix in before for pod in mix}
+
+    def crowding(movers: Mix, residents: Mix) -> int:
+        return sum(
+            count * max(0, sum(n for each, n in residents.items() if each in counted) - most)
+            for pod, count in movers.items()
+            for rule in rules[pod]
+            for counted in (rule.counted(context),)
+            for most in (rule.max_skew or pod in counted,)
+        )
+
+    bought = [mix_of(each.pods, state) for each in new]
+    after = sum(crowding(mix, mix) for mix in bought) + sum(
+        crowding(mix_of([pod], state), promised(node, state)) for pod, node in targets.items()
+    )
+    return after > sum(crowding(mix, mix) for mix in before)
 
 
 def _buy(
