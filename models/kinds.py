@@ -63,7 +63,9 @@ KINDS = {
 
 def plural(kind: str) -> str:
     word = kind.lower()
-    return f"{word[:-1]}ies" if word[-1] == "y" else word + ("es" if word[-1] in "sx" else "s")
+    if word[-1] == "y" and word[-2] not in "aeiou":
+        return f"{word[:-1]}ies"
+    return word + ("es" if word[-1] in "sx" else "s")
 
 
 def is_ours(key: object) -> bool:
