@@ -10,6 +10,7 @@ from models.results import Result
 from scheduler.controllers.nodes.removal import is_in_use
 from scheduler.controllers.owners import top_workload
 from scheduler.disruption.repack.prices import quote, usual_labels
+from scheduler.packing.overlays import Overlays
 from scheduler.state import ClusterState
 from scheduler.state.index import pool_name
 from scheduler.state.load import NO_LOAD
@@ -60,7 +61,9 @@ def _workload(pod: Pod, state: ClusterState) -> str:
 
 
 def _node_bill(node: Node, state: ClusterState, owners: dict[str, str]) -> NodeBill:
-    kind, price, _ = quote(node, state.all(InstanceType), state.settings.node_fee)
+    kind, price, _ = quote(
+        node, state.all(InstanceType), state.settings.node_fee, Overlays.of(state).in_force
+    )
     if node.purchase:
         kind, price = node.purchase.instance_type, node.purchase.price
     if (capacity_type := usual_labels(node)[CAPACITY_TYPE]) != "on-demand":

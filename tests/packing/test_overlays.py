@@ -1,6 +1,7 @@
 import pytest
 
 from models.labels import CAPACITY_TYPE, INSTANCE_TYPE, NODE_POOL
+from scheduler.comparison.diff import compare
 from scheduler.config import Config
 from scheduler.disruption.repack.comparison import repack
 from tests.builders import (
@@ -142,3 +143,9 @@ def test_a_repack_counts_the_discount_on_both_sides():
     dump = changes(CATALOG, running, pod("p", on="n"), overlay("x", priceAdjustment="-50%"))
     found = repack(dump, NOW, Config())["repack"]
     assert (found["now"], found["afresh"]) == (1, 0.5)
+
+
+def test_a_comparison_prices_running_nodes_by_the_overlays_of_each_side():
+    base = [*CATALOG, node("n", labels={INSTANCE_TYPE: "b"}), pod("p", on="n")]
+    found = compare(changes(base), changes(base, overlay("x", priceAdjustment="-25%")), NOW, Config())
+    assert found["diff"] == {"before": 2, "after": 1.5, "change": -0.5}

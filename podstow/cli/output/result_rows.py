@@ -47,6 +47,9 @@ def _outcomes(result: Result) -> Iterator[dict[str, Any]]:
             }
             for pod in node["pods"]:
                 yield {"kind": "Pod", "name": pod, "outcome": "packed", **where}
+            for room in result.get("headroom", ()):
+                if node["name"] in room["nodes"]:
+                    yield {"kind": "CapacityBuffer", "name": room["buffer"], "outcome": "packed", **where}
     for claim in result["allocations"]:
         yield {"kind": "BatchSandbox", "name": claim["sandbox"], "outcome": "allocated", **claim}
     for waiting in result["unschedulable"]:
