@@ -60,10 +60,10 @@ def outline(manifest: dict[str, Any]) -> dict[str, Any]:
     """Of another project's workload, in which any text may be secret: its templates, counts and names."""
     metadata = written if isinstance(written := manifest.get("metadata"), dict) else {}
     kept = {key: metadata[key] for key in _IDENTITY if key in metadata}
-    whole: dict[str, Any] = _outline(manifest, 0)
+    whole: dict[str, Any] = _outline(manifest | {"metadata": metadata}, 0)
     return whole | {
         "apiVersion": manifest.get("apiVersion"),
-        "metadata": (whole.get("metadata") or {}) | kept,
+        "metadata": whole["metadata"] | kept,
     }
 
 

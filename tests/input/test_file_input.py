@@ -63,7 +63,7 @@ def test_a_number_never_passes_through_a_float(text):
         case("\ufeff---\n# nothing\n---\n" + (POD % 1).replace("\n", "\r\n") + "---\n", id="empty documents"),
         case((POD % 1).encode("utf-16"), id="UTF-16"),
         case(
-            "{kind: Pod, metadata: {name: a}, spec: {containers: [{resources: {limits: {memory: 1}}}]}}",
+            "{kind: Pod, metadata: {name: a}, spec: {containers: [{resources: {requests: {memory: 1}}}]}}",
             id="flow",
         ),
         case(

@@ -299,6 +299,11 @@ def test_an_operators_kind_is_read_by_its_paths_even_from_a_client_that_does_not
     assert names(bench) == set()
 
 
+def test_an_unread_kind_with_malformed_metadata_is_still_sent():
+    body = request_body([Source("a.json", json.dumps(TRAINER | {"metadata": "x"}).encode())])
+    assert json.loads(body)["apply"][0]["metadata"] == {}
+
+
 def test_a_bad_path_in_the_configuration_is_refused():
     with pytest.raises(Invalid) as caught:
         configured({"template": "spec.tasks[*].pod"})
