@@ -2,11 +2,13 @@
 
 from msgspec.structs import replace
 
-from models.records import InstanceType, Launch, Node, Packing
+from models.records import InstanceType, Launch, Node, NodePool, Packing
 from scheduler.disruption.repack.prices import quote
 from scheduler.framework.cycle import Cycle, RequestState
 from scheduler.packing.market import daemon_charges
 from scheduler.packing.overlays import Overlays
+from scheduler.state import ClusterState
+from scheduler.state.bridging import is_observed
 from scheduler.state.index import pool_name
 from scheduler.state.node_pools import fingerprints, node_pools
 from scheduler.state.table import NodeTable
@@ -18,6 +20,20 @@ def adopt_launched(cycle: Cycle, request: RequestState, reports: list[Launch]) -
     if running := [nodes[name] for name in launches if name in nodes and not nodes[name].purchase]:
         unpriced = adopt(cycle, running, launches, request.id)
         request.warnings += [f"Node {name} is not adopted: {lack}" for name, lack in unpriced.items()]
+
+
+def advises_on_others(state: ClusterState) -> bool:
+    """An observer buys nothing, so its advice is about the nodes that Karpenter bought."""
+    return is_observed(state) and bool(state.all(NodePool) and state.all(InstanceType))
+
+
+def suppose_handover(cycle: Cycle) -> None:
+    """For an observer, make every pod and each NodePool's nodes ours. The caller must undo it."""
+    state = cycle.state
+    if advises_on_others(state):
+        state.put("cluster.applied", replace(state.settings, scheduler_names=()))
+        others = (node for _, node in sorted(state.all(Node).items()) if not node.purchase)
+        adopt(cycle, [node for node in others if pool_name(node) in state.all(NodePool)])
 
 
 def adopt(

@@ -8,6 +8,7 @@ from models.records import Node, Pod, SetAside
 from scheduler.controllers.nodes.purchase import plan_group
 from scheduler.controllers.nodes.removal import offering_of
 from scheduler.controllers.nodes.revalidation import best_node, objection
+from scheduler.disruption.adoption import suppose_handover
 from scheduler.disruption.blockers import Blockers, tenants
 from scheduler.disruption.causes import forced_reason
 from scheduler.disruption.watch import note_search
@@ -33,8 +34,9 @@ def take_search(cycle: Cycle, proposal: Proposal) -> None:
     is_unchanged = state.revision == proposal.revision and not state.journal
     saw_every_interruption = state.counters.search_at in (None, search.asked_at)
     note_search(cycle, search)
-    blockers, started = Blockers(state, cycle.now), []
     with state.trial() as trial:
+        suppose_handover(cycle)
+        blockers, started = Blockers(state, cycle.now), []
         for proposed in search.moves:
             try:
                 started.append(start(cycle, proposed, proposal, blockers))

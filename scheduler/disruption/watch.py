@@ -10,9 +10,11 @@ from models.labels import DRIFTED
 from models.records import Node, Pod
 from scheduler.controllers import Controller
 from scheduler.controllers.nodes.removal import goes_with_its_node
+from scheduler.disruption.adoption import advises_on_others
 from scheduler.framework.cycle import Cycle
 from scheduler.state import ClusterState
 from scheduler.state.bridging import consolidation
+from scheduler.state.index import pool_name
 from scheduler.state.journal import Entry, Reader
 from scheduler.state.node_pools import fingerprints, node_pools
 
@@ -62,7 +64,7 @@ class Watch(Controller):
 
     def step(self) -> None:
         state, now = self._state, self._cycle.now
-        if state.settings.consolidation == "Never" or not state.index.packed:
+        if state.settings.consolidation == "Never" or not (state.index.packed or advises_on_others(state)):
             self._rest()
             return
         entries = self._reader.unread()
@@ -110,10 +112,10 @@ class Watch(Controller):
         if consolidation(state) == "Act":
             self._withdraw_advice()
         for _, node in sorted(state.all(Node).items()):
-            if node.purchase and node.name not in state.all(NodeActivity):
+            if self._may_move(node) and node.name not in state.all(NodeActivity):
                 self._note_activity(node.name)
-                pool = node_pools(state).get(node.purchase.node_pool)
-                if pool and node.purchase.time is None:
+                pool = node_pools(state).get(pool_name(node) or "")
+                if pool and node.purchase and node.purchase.time is None:
                     purchase = replace(node.purchase, time=self._cycle.now, **fingerprints(pool))
                     state.put("node.dated", replace(node, purchase=purchase))
         timed = (each for each in state.index.placed if isinstance(each.spec.do_not_disrupt, timedelta))
@@ -131,8 +133,11 @@ class Watch(Controller):
                 if pod := state.all(Pod).get(event.name):
                     self._date(pod)
         for name in sorted(active):
-            if name in nodes and nodes[name].purchase and not nodes[name].is_closed:
+            if name in nodes and self._may_move(nodes[name]) and not nodes[name].is_closed:
                 self._note_activity(name)
+
+    def _may_move(self, node: Node) -> bool:
+        return bool(node.purchase or (pool_name(node) and advises_on_others(self._state)))
 
     def _home(self, pod: object) -> str | None:
         if type(pod) is not Pod or pod.phase or goes_with_its_node(pod, self._state):

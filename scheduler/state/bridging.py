@@ -10,6 +10,10 @@ def is_bridged(state: ClusterState) -> bool:
     return bool(state.all(Bridge))
 
 
+def is_observed(state: ClusterState) -> bool:
+    return any(each.observe for each in state.all(Bridge).values())
+
+
 def consolidation(state: ClusterState) -> str:
     """The setting in force. No move is begun for a bridge that would not carry it out."""
     asked, bridge = state.settings.consolidation, state.all(Bridge).get(SETTINGS_NAME)

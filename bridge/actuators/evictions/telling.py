@@ -51,7 +51,7 @@ def log_moves(ledger: LedgerView) -> None:
 
 
 def log_reach_of_advice(ledger: LedgerView) -> None:
-    """An observer buys nothing, and its silence must not pass for "nothing to save"."""
+    """Silence about a node that is left out must not pass for "nothing to save"."""
     has_told = False
 
     def tell(_: str) -> None:
@@ -60,8 +60,8 @@ def log_reach_of_advice(ledger: LedgerView) -> None:
         if settings and settings.consolidation != "Never" and not has_told:
             has_told = True
             log.warning(
-                "Moves are advised only for nodes that Podstow bought, and an observer buys none. "
-                "To see what the other nodes could save, run: "
+                "Moves are advised for the nodes of NodePools that the catalog has a price for, as if "
+                "Podstow scheduled all their pods. To see what other nodes could save, run: "
                 "podstow plan --kubeconfig FILE --catalog FILE --repack"
             )
 

@@ -13,6 +13,7 @@ from models.batches import Proposal, ProposedMove, Search
 from models.disruption import Blocked, Consolidation
 from models.labels import ZONE
 from models.records import SETTINGS_NAME, Node
+from scheduler.disruption.adoption import suppose_handover
 from scheduler.disruption.blockers import Blocker, Blockers
 from scheduler.disruption.causes import expires_at
 from scheduler.disruption.consolidation.estimates import Estimate, Estimator
@@ -34,6 +35,7 @@ _NO_PLACE = Blocker("no place", "its pods fit neither on other nodes nor on any 
 def search(cycle: Cycle) -> Proposal:
     """The state is left changed, for the caller to roll back."""
     state, counters = cycle.state, cycle.state.counters
+    suppose_handover(cycle)
     fleet = Fleet(cycle)
     chooser = Chooser(fleet)
     with state.trial():
