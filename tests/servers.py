@@ -26,12 +26,12 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def eventually(check, seconds=30):
+def eventually(check, seconds=30, pause=0.02):
     """The first true value of `check()`."""
     deadline = time.monotonic() + seconds
     while not (value := check()):
         assert time.monotonic() < deadline, f"still false after {seconds} s: {check}"
-        time.sleep(0.02)
+        time.sleep(pause)
     return value
 
 

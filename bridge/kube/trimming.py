@@ -11,7 +11,15 @@ import msgspec
 
 from bridge.kube.kinds import RESOURCES, Object
 from models.kinds import is_ours
-from models.labels import DELETION_COST, DO_NOT_DISRUPT, OUR_DELETION_COST, POOL_NAME, SAFE_TO_EVICT
+from models.labels import (
+    DELETION_COST,
+    DO_NOT_DISRUPT,
+    HOLD,
+    MOVE_HOLD,
+    OUR_DELETION_COST,
+    POOL_NAME,
+    SAFE_TO_EVICT,
+)
 from models.storage import BETA_CLASS, BIND_COMPLETED, DEFAULT_CLASS, IN_TREE, SELECTED_NODE
 
 _MIRROR = "kubernetes.io/config.mirror"
@@ -110,6 +118,8 @@ _PARTS: dict[str, dict[str, Any]] = {
 }
 # Real objects are made from a custom kind's template, and its schema may allow anything.
 _CUSTOM = {"spec": Any, "status": Any}
+_MANAGER = _fields("operation", fieldsV1=_fields("f:metadata"))
+_decode_managers = msgspec.json.Decoder(_fields(metadata=_fields(managedFields=_each(_MANAGER)))).decode
 
 
 @cache
@@ -125,6 +135,8 @@ def decode(kind: str, raw: bytes | msgspec.Raw) -> Object:
         manifest = _decoder(None)(raw)  # it is then reported, as an object that lacks its spec
     manifest["apiVersion"], manifest["kind"] = RESOURCES[kind].api_version, kind
     _drop_annotations(manifest["metadata"])
+    if kind == "Node":
+        _drop_shared_holds(manifest["metadata"].get("annotations") or {}, raw)
     if not isinstance(spec := manifest.get("spec"), dict):
         return manifest
     if kind == "Pod":
@@ -149,6 +161,16 @@ def _drop_annotations(metadata: Object) -> None:
             or key.partition("/")[0].endswith(_DOMAINS)
             or is_ours(key)
         }
+
+
+def _drop_shared_holds(annotations: dict[str, str], raw: bytes | msgspec.Raw) -> None:
+    """While a user applies the same mark beside our hold, it is theirs. Only a server-side apply shows."""
+    if holds := [key for key in (HOLD, MOVE_HOLD) if key in annotations]:
+        for manager in _decode_managers(raw)["metadata"].get("managedFields") or ():
+            owned = manager.get("fieldsV1", {}).get("f:metadata", {}).get("f:annotations", {})
+            if manager.get("operation") == "Apply" and f"f:{DO_NOT_DISRUPT}" in owned:
+                for key in holds:
+                    annotations.pop(key, None)
 
 
 def _drop_volumes(pod_spec: Object) -> None:

@@ -54,11 +54,11 @@ class Bridge:
         """What it has written, over all its starts."""
         return self.log_path.read_text()
 
-    def eventually(self, check, seconds=60):
+    def eventually(self, check, seconds=60, pause=0.02):
         """The first true value of `check()`. Fails at once if the bridge ends."""
 
         def checked():
             assert self.is_running(), f"the bridge ended with status {self.process.returncode}"
             return check()
 
-        return eventually(checked, seconds)
+        return eventually(checked, seconds, pause)

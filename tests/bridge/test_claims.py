@@ -341,6 +341,13 @@ def test_only_an_unused_machine_that_this_ledger_gave_up_is_ended(kube, bridge):
     assert all(machine.is_spared() for machine in (empty, taken, pinned, pruned))
     assert kube.get("NodeClaim", "foreign")["metadata"]["annotations"] == metadata["annotations"]
 
+    # Under a budget of 0, Karpenter would never remove a node that was kept.
+    kube.patch("NodePool", "general", {"spec": {"disruption": {"budgets": [{"nodes": "0"}]}}})
+    assert taken.is_spared()
+    kube.delete("Pod", "newcomer")
+    shop.eventually(lambda: not taken.is_spared())
+    assert all(machine.is_spared() for machine in (empty, pinned, pruned))
+
 
 def test_purchases_of_one_name_have_claims_of_different_names():
     later = replace(PLANNED, purchase=replace(PLANNED.purchase, revision=8))

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 
@@ -18,13 +19,14 @@ from tests.builders import instance_type, manifest, settings, taint, workload
 from tests.disruption.harness import own, pod_budget
 
 LARGE, SMALL = instance_type("large", 16, "64Gi", 6), instance_type("small", 2, "8Gi", 1)
+ABOUT = "involvedObject.name"
 EXTRA = instance_type("extra", 16, "64Gi", 7)
 
 
 class Fleet:
     def __init__(self, kube, bridge, karpenter):
         self.kube, self.bridge, self.karpenter = kube, bridge, karpenter
-        self.ledger, self.eventually = bridge.ledger, bridge.eventually
+        self.ledger, self.eventually = bridge.ledger, partial(bridge.eventually, pause=0.1)
 
     def configure(self, mode, *manifests, **spec):
         self.ledger.send(
@@ -55,8 +57,11 @@ class Fleet:
     def leaving(self):
         return [name_of(each) for each in self.pods() if "deletionTimestamp" in each["metadata"]]
 
-    def describe(self, kind, name):
-        return self.kube.control_plane.kubectl("describe", kind, name.rpartition("/")[2])
+    def await_description(self, kind, name, words):
+        """kubectl is slow to start, so it runs only once the event is there."""
+        name = name.rpartition("/")[2]
+        self.eventually(lambda: words in str(self.kube.list("Event", fieldSelector=f"{ABOUT}={name}")))
+        assert words in self.kube.control_plane.kubectl("describe", kind, name)
 
 
 @pytest.fixture
@@ -104,7 +109,7 @@ def test_a_deployment_moves_within_its_budget_once_the_bridge_may_evict(kube, co
         lambda: [each.get("bound") for each in shop.ledger.items("objects", kind="Pod")] == [True] * 3
     )
     shop.ledger.send(SMALL, own("Interruption", bell, drain="Begun"))
-    shop.eventually(lambda: "would replace large with small" in shop.describe("node", old))
+    shop.await_description("node", old, "would replace large with small")
     assert len(shop.karpenter.seen) == 2
     assert (shop.events("move.started"), shop.marks(old)) == ([], (False, None))
 
@@ -122,7 +127,7 @@ def test_a_deployment_moves_within_its_budget_once_the_bridge_may_evict(kube, co
     shop.eventually(lambda: shop.marks(new) == (False, "true"))
     shop.eventually(lambda: kube.get("Pod", staying)["metadata"]["annotations"][DELETION_COST] == "-300")
     for subject in (("pod", evicted), ("node", old)):
-        shop.eventually(lambda subject=subject: "save 5 an hour" in shop.describe(*subject))
+        shop.await_description(*subject, "save 5 an hour")
 
     shop.bridge.kill()
     shop.bridge.start()
@@ -133,7 +138,7 @@ def test_a_deployment_moves_within_its_budget_once_the_bridge_may_evict(kube, co
     shop.eventually(lambda: kube.get("Node", old) is None)
     assert shop.running_on() == new
     shop.eventually(lambda: shop.marks(new) == (False, None))
-    shop.eventually(lambda: "takes the place of" in shop.describe("pod", name_of(shop.pods()[0])))
+    shop.await_description("pod", name_of(shop.pods()[0]), "takes the place of")
     assert (len(shop.karpenter.seen), shop.events("move.failed")) == (3, [])
 
 
@@ -196,7 +201,7 @@ def test_an_eviction_waits_out_a_429_and_spares_a_pod_that_gains_a_mark(kube, fl
     shop.ledger.send(EXTRA)
     kube.patch("Node", old, {"spec": {"taints": [taint("aws-node-termination-handler/spot-itn")]}})
     for name in "ab":
-        shop.eventually(lambda name=name: "waits to evict it" in shop.describe("pod", name))
+        shop.await_description("pod", name, "waits to evict it")
     costs = [each["metadata"]["annotations"][DELETION_COST] for each in shop.pods()]
     assert (costs, shop.leaving(), len(shop.events("offering.set_aside"))) == (["-300", "7"], [], 1)
 
@@ -209,21 +214,36 @@ def test_an_eviction_waits_out_a_429_and_spares_a_pod_that_gains_a_mark(kube, fl
 
 
 def test_a_drain_gets_a_replacement_and_a_cordon_does_not(kube, fleet):
-    shop = fleet(replica("a"), replica("b"), pod_budget(minAvailable=0))
+    def evict(name):
+        eviction = manifest("policy/v1", "Eviction", name)
+        kube.http.post(kube.path("Pod", name, "eviction"), json=eviction).raise_for_status()
+
+    def knows(words):
+        return words in str(shop.ledger.items("objects", kind="Pod"))
+
+    slow = our_pod("slow", "1")
+    slow["metadata"]["finalizers"] = ["example.com/slow"]
+    shop = fleet(replica("a"), replica("b"), slow, pod_budget(minAvailable=0))
     allow(kube, 1)
     old = shop.running_on()
+    # A pod that was evicted before the cordon, and is still ending, does not make it a drain.
+    shop.eventually(lambda: kube.node_of("slow"))
+    evict("slow")
+    shop.eventually(lambda: kube.get("Pod", "slow")["metadata"]["deletionGracePeriodSeconds"] == 0)
     kube.patch("Node", old, {"spec": {"unschedulable": True}})
     shop.eventually(lambda: shop.ledger.items("nodes")[0]["unschedulable"])
+    kube.run_pod("slow", ready=False)
+    kube.patch("Pod", "slow", {"metadata": {"finalizers": None}})
+    shop.eventually(lambda: not knows("default/slow"))
     assert shop.events("node.interrupted") == []
 
-    eviction = manifest("policy/v1", "Eviction", "a")
-    kube.http.post(kube.path("Pod", "a", "eviction"), json=eviction).raise_for_status()
-    shop.eventually(lambda: "waits to evict it" in shop.describe("pod", "b"))
+    evict("a")
+    shop.await_description("pod", "b", "waits to evict it")
     assert (len(kube.names("Node")), shop.events("offering.set_aside")) == (2, [])
 
     kube.patch("Node", old, {"spec": {"unschedulable": False}})
     shop.eventually(lambda: shop.marks(old) == (False, None) and kube.names("Node") == [old])
-    shop.eventually(lambda: "was called off" in shop.describe("node", old))
+    shop.await_description("node", old, "was called off")
     shop.configure("Never")
     shop.eventually(lambda: not kube.get("Pod", "b")["metadata"].get("annotations"))
 

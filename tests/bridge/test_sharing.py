@@ -9,7 +9,9 @@ import pytest
 import yaml
 
 from bridge.kube.handover import clashes, hand_over
+from models.errors import InputError
 from models.labels import DO_NOT_DISRUPT, HOLD, RESERVED
+from podstow.cli.commands.handover import handover
 from tests.bridge.admin import our_pod
 from tests.bridge.karpenter import Karpenter
 from tests.bridge.test_claims import NODE_CLASS, QUICK, pool
@@ -23,12 +25,12 @@ TYPES = [instance_type("a", 4, "16Gi", 1), instance_type("b", 4, "16Gi", 2)]
 class Shared:
     def __init__(self, kube, bridge, karpenter, **spec):
         self.kube, self.bridge, self.karpenter = kube, bridge, karpenter
-        self.ledger, self.eventually = bridge.ledger, bridge.eventually
+        self.ledger = bridge.ledger
         self.ledger.send(*TYPES, settings(**QUICK, **spec))
         bridge.start().eventually(lambda: "in step" in bridge.log())
 
     def until(self, check):
-        return self.eventually(check, 20)
+        return self.bridge.eventually(check, 20, pause=0.1)
 
     def run(self, *pods):
         self.kube.create(*pods)
@@ -93,6 +95,22 @@ def test_karpenter_does_not_consolidate_what_our_rules_keep_apart(kube, share):
     shared.until(lambda: RESERVED not in str(kube.list("Node")))
     shared.let_karpenter_look()
     assert (len(set(nodes)), len(shared.karpenter.seen), shared.karpenter.disrupted) == (3, 3, [])
+
+    # The hold is not the user's mark, until the user applies that too.
+    def kept():
+        return [each["name"] for each in shared.ledger.items("objects", kind="Node") if each.get("keep")]
+
+    assert kept() == []
+    for annotations, expected in (({DO_NOT_DISRUPT: "true"}, nodes[:1]), ({}, [])):
+        applied = {
+            "apiVersion": "v1",
+            "kind": "Node",
+            "metadata": {"name": nodes[0], "annotations": annotations},
+        }
+        kube.patch(
+            "Node", f"{nodes[0]}?fieldManager=user", applied, content_type="application/apply-patch+yaml"
+        )
+        shared.until(lambda expected=expected: kept() == expected)
 
     # Were the ledger to forget them, they would be Karpenter's again.
     shared.ledger.service.http.delete(shared.ledger.path, params={"wait": 60})
@@ -212,6 +230,12 @@ def test_a_pool_is_handed_over_with_its_nodes_and_given_back(kube, share):
     shared.until(lambda: not shared.ledger.items("objects", kind="NodePoolPolicy"))
     shared.until(lambda: HOLD in shared.marks(new) and HOLD in shared.marks(busy))
     assert f"Node {busy} has drifted" not in shared.bridge.log()
+
+
+def test_a_pool_with_a_limit_of_0_of_its_own_is_not_handed_over(kube):
+    kube.create(pool(limits={"cpu": "0"}))
+    with pytest.raises(InputError, match="would let Podstow buy nothing"):
+        handover("general", kube.control_plane.kubeconfig)
 
 
 def test_the_stand_in_drops_a_claim_without_a_node_class_and_buys_nothing_while_one_is_stuck(kube):

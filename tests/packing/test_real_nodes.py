@@ -147,6 +147,16 @@ def test_a_gpu_that_never_comes_is_named_and_one_that_no_pod_needs_is_not_waited
     assert events(bench, "size.measured") == []
 
 
+def test_a_second_node_is_released_once_gpus_that_no_pod_had_needed_are_reported():
+    bench = reported(WITH_GPUS, pool(), pod("web"))
+    first = home(bench, "web")
+    arrive(bench, first, 8, "32Gi")
+    bench.send(pod("train", more={GPU: 1}))
+    arrive(bench, first, 8, "32Gi", more={GPU: 2})
+    assert home(bench, "train") == home(bench, "web")
+    assert len(bench.state.all(Node)) == 1
+
+
 def test_gpus_that_are_reported_in_steps_leave_no_wrong_size():
     bench = reported(WITH_GPUS, pool(), pod("train", more={GPU: 1}))
     planned = home(bench, "train")

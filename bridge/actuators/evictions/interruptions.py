@@ -6,9 +6,11 @@ from bridge.actuators.binding.states import condition_of
 from bridge.actuators.context import Context
 from bridge.actuators.evictions.marks import taints_of
 from bridge.actuators.evictions.rights import acts
+from bridge.actuators.node_claims.index import annotations_of
 from bridge.actuators.queue import WorkQueue
 from bridge.kube.kinds import Object
 from models.kinds import OUR_VERSION
+from models.labels import RESERVED
 from models.records import Node, NodePool, Pod
 
 log = logging.getLogger("podstow.bridge")
@@ -23,7 +25,15 @@ _KARPENTERS = "karpenter.sh/disrupted"
 
 
 def _is_cordoned(node: Object) -> bool:
-    return bool((node.get("spec") or {}).get("unschedulable"))
+    """By someone else, since a new node may have a cordon of ours."""
+    is_closed = (node.get("spec") or {}).get("unschedulable")
+    return bool(is_closed and RESERVED not in annotations_of(node))
+
+
+def _is_evicted(pod: Object) -> bool:
+    """The condition is set before the deletion. A move begun in between would hold room for this pod too."""
+    reason = condition_of(pod, "DisruptionTarget").get("reason")
+    return reason == "EvictionByEvictionAPI" and "deletionTimestamp" in pod["metadata"]
 
 
 class Interruptions:
@@ -32,6 +42,7 @@ class Interruptions:
         self._queue = WorkQueue(self._review, 1)
         # A cordon alone is no drain. These nodes have had a pod evicted by someone else under theirs.
         self._evicted_from: set[str] = set()
+        self._evicted: set[str] = set()  # pods that are still ending, whose eviction is no news
         context.cluster.on_change("Pod", self._pod_changed)
         context.cluster.on_change("Node", self._node_changed)
         context.ledger.on_change("Node", self._queue.add)
@@ -53,10 +64,14 @@ class Interruptions:
     def _pod_changed(self, name: str) -> None:
         context = self._context
         pod, record = context.cluster.get("Pod", name), context.ledger.get(Pod, name)
-        if not (pod and record and record.node) or record.evicting:
+        if not (pod and _is_evicted(pod)):
+            self._evicted.discard(name)
             return
-        is_evicted = condition_of(pod, "DisruptionTarget").get("reason") == "EvictionByEvictionAPI"
-        if is_evicted and _is_cordoned(context.cluster.get("Node", record.node) or {}):
+        is_news = name not in self._evicted
+        self._evicted.add(name)
+        if not (is_news and record and record.node) or record.evicting:
+            return
+        if _is_cordoned(context.cluster.get("Node", record.node) or {}):
             self._evicted_from.add(record.node)
             self._queue.add(record.node)
 

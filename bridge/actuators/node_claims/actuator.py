@@ -120,7 +120,7 @@ class NodeClaims:
             await self._take_over(name)
         elif is_ending(claim):
             return
-        elif record is None and KEPT not in annotations_of(claim) and name not in self._nodes.forgotten:
+        elif record is None and not self._is_kept(name, claim) and name not in self._nodes.forgotten:
             await self._settle(name, claim)
         else:
             await self._mark(name, claim, record)
@@ -128,6 +128,15 @@ class NodeClaims:
             if node and not record and self._may_adopt(claim):
                 self._report("Launch", node, id=name, adopt=True)
                 self._queue.add_after(name, _ADOPTION_RETRY_SECONDS)
+
+    def _is_kept(self, name: str, claim: Object) -> bool:
+        """A node that was kept is left to Karpenter, unless it is empty and Karpenter may remove none."""
+        if KEPT not in annotations_of(claim):
+            return False
+        cluster, machine = self._context.cluster, self._index.machine(name) or ""
+        pool = cluster.get("NodePool", pool_of(claim))
+        is_used = self._index.tenants(machine) or self._index.awaited_pods(machine)
+        return bool(not pool or may_disrupt(pool) or is_used or _is_pinned(cluster.get("Node", machine)))
 
     def _may_adopt(self, claim: Object) -> bool:
         pool = self._context.cluster.get("NodePool", pool_of(claim))

@@ -135,4 +135,6 @@ class NodeClaimIndex:
 
     def _pod_changed(self, name: str) -> None:
         pod = self._cluster.get("Pod", name)
-        self._tenants.put(name, pod.get("spec", {}).get("nodeName") if pod and is_tenant(pod) else None)
+        node = pod.get("spec", {}).get("nodeName") if pod and is_tenant(pod) else None
+        if (before := self._tenants.put(name, node)) and not self.tenants(before):
+            self._tell(self.claim_of(before))

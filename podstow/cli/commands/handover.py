@@ -58,6 +58,7 @@ def handover(
 
 async def _read(name: str, kubeconfig: Path | None, context: str | None) -> dict[str, Any]:
     from bridge.kube.client import KubeError, connect
+    from bridge.kube.handover import before_handover, may_buy
     from bridge.kube.kinds import RESOURCES, name_of
 
     async with connect(kubeconfig, context, read_only=True) as kube:
@@ -70,6 +71,11 @@ async def _read(name: str, kubeconfig: Path | None, context: str | None) -> dict
         fault = f"there is no NodePool {name}; it has {', '.join(pools) or 'none'}"
     elif pools[name]["spec"].get("replicas") is not None:
         fault = f"NodePool {name} has spec.replicas, so Karpenter would keep it at that size"
+    elif not (may_buy(pools[name]) or before_handover(pools[name])):
+        fault = (
+            f"NodePool {name} has a limit of 0 and no note of its earlier limits, so a policy made from it "
+            "would let Podstow buy nothing. Restore spec.limits first, or write the NodePoolPolicy yourself"
+        )
     else:
         return pools[name]
     raise InputError([Problem(kube.server, message=fault)])
