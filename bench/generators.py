@@ -2,6 +2,7 @@
 
 import csv
 import random
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ from tests.shared import public_data
 
 Json = dict[str, Any]
 _ZONE, _HOST, _GPU = "topology.kubernetes.io/zone", "kubernetes.io/hostname", "nvidia.com/gpu"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _ZONES = ["us-east-1a", "us-east-1b", "us-east-1c"]
 
 
@@ -157,6 +159,81 @@ def _unique_pods(rng: random.Random, count: int) -> list[Json]:
     return pods
 
 
+def _shaped_pods(rng: random.Random, count: int) -> list[Json]:
+    shapes = [pod["spec"] for pod in _unique_pods(rng, 100)]
+    return [pod_of(f"job-{index}", f"job-{index}", rng.choice(shapes)) for index in range(count)]
+
+
+def _large_pods(rng: random.Random, count: int) -> list[Json]:
+    sizes = ((rng.randint(8000, 60000), rng.uniform(1, 8)) for _ in range(count))
+    return [
+        pod_of(f"job-{n}", f"job-{n}", pod_spec(cpu, int(cpu * per))) for n, (cpu, per) in enumerate(sizes)
+    ]
+
+
+def _ruled(pods: list[Json], rule: Callable[[int], Json], app: str = "") -> list[Json]:
+    """These pods, each with the rule for its place in the list."""
+    return [
+        pod_of(name, app or name, pod["spec"] | rule(index))
+        for index, pod in enumerate(pods)
+        for name in (pod["metadata"]["name"],)
+    ]
+
+
+def _pools(count: int, spec: Callable[[int], Json], node: Callable[[int], Json] = lambda _: {}) -> list[Json]:
+    """The market with so many NodePools in place of its own. They allow the same types, in one zone."""
+    pool, *rest = market()
+    *rules, zones = pool["spec"]["template"]["spec"]["requirements"]
+    rules.append(zones | {"values": _ZONES[:1]})
+    return rest + [
+        pool
+        | {
+            "metadata": {"name": f"team-{n}"},
+            "spec": spec(n) | {"template": {"spec": {"requirements": rules} | node(n)}},
+        }
+        for n in range(count)
+    ]
+
+
+def _limited(items: list[Json], cores: int) -> list[Json]:
+    limits = {"limits": {"cpu": cores}}
+    return [each | {"spec": each["spec"] | limits} if each["kind"] == "NodePool" else each for each in items]
+
+
+def _tainted(rng: random.Random, count: int) -> list[Json]:
+    def taint(n: int) -> list[Json]:
+        return [{"key": "team", "value": f"team-{n // 10}", "effect": "NoSchedule"}]
+
+    pools = _pools(-(-count // 10), lambda _: {}, lambda n: {"taints": taint(10 * n)})
+    return pools + _ruled(_unique_pods(rng, count), lambda n: {"tolerations": taint(n)})
+
+
+def _choosy(rng: random.Random, count: int) -> list[Json]:
+    key = "karpenter.k8s.aws/instance-family"
+    names = (row["name"].partition(".")[0] for row in read_rows("ec2-us-east-1.csv"))
+    families = rng.sample(sorted({each for each in names if re.fullmatch("[cmr][4-8](?!g).*", each)}), 50)
+
+    def rule(_: int) -> Json:
+        terms = [{"matchExpressions": [{"key": key, "operator": "In", "values": rng.sample(families, 5)}]}]
+        return {"affinity": {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": terms}}}}
+
+    return market() + _ruled(_unique_pods(rng, count), rule)
+
+
+def _chained(rng: random.Random, count: int) -> list[Json]:
+    def rule(n: int) -> Json:
+        term = {"topologyKey": _ZONE, "labelSelector": {"matchLabels": {"app": f"job-{n + 1}"}}}
+        return {"affinity": {"podAffinity": {_REQUIRED: [term]}}} if n + 1 < count else {}
+
+    return market() + _ruled(_unique_pods(rng, count), rule)
+
+
+def _spread_out(rng: random.Random, count: int) -> list[Json]:
+    (rule,) = zone_spread("web")["topologySpreadConstraints"]
+    rules = {"topologySpreadConstraints": [rule, rule | {"topologyKey": _HOST}]}
+    return market() + _ruled(_unique_pods(rng, count), lambda _: rules, "web")
+
+
 def _replicas(count: int, extra: Json) -> list[Json]:
     return [pod_of(f"web-{index}", "web", pod_spec(100, 500) | extra) for index in range(count)]
 
@@ -179,4 +256,15 @@ GENERATORS: dict[str, Callable[[random.Random, int | None], list[Json]]] = {
     "pack-web": lambda rng, n: market() + _web_pods(rng, n or 5000),
     "pack-ha": lambda rng, n: market() + _web_pods(rng, n or 2000, available=True),
     "pack-unique": lambda rng, n: market() + _unique_pods(rng, n or 2000),
+    "pack-shapes": lambda rng, n: market() + _shaped_pods(rng, n or 5000),
+    "pack-shapes-limited": lambda rng, n: _limited(market(), 200) + _shaped_pods(rng, n or 5000),
+    "pack-pools": lambda rng, n: _pools(20, lambda _: {}) + _unique_pods(rng, n or 200),
+    "pack-pools-limited": lambda rng, n: _limited(_pools(20, lambda _: {}), 16) + _unique_pods(rng, n or 200),
+    "pack-weights": lambda rng, n: _pools(20, lambda k: {"weight": k + 1}) + _unique_pods(rng, n or 200),
+    "pack-weights-limited": lambda rng, n: _limited(GENERATORS["pack-weights"](rng, n), 16),
+    "pack-tainted": lambda rng, n: _tainted(rng, n or 2000),
+    "pack-families": lambda rng, n: _choosy(rng, n or 2000),
+    "pack-chain": lambda rng, n: _chained(rng, n or 2000),
+    "pack-large": lambda rng, n: market() + _large_pods(rng, n or 2000),
+    "pack-spread": lambda rng, n: _spread_out(rng, n or 600),
 }

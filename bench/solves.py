@@ -29,6 +29,7 @@ class Solve:
     result: dict[str, Any]
     seconds: float  # in engine.propose
     peak_mb: float  # of the whole process
+    cpu_seconds: float = 0.0  # in engine.propose
 
     @property
     def cost(self) -> float:
@@ -55,16 +56,18 @@ def _solve(manifests: bytes, packer: Literal["cost", "classic"]) -> Solve:
     changes = read_changes([Source("workload.json", manifests)], profiles=config.profiles)
     changes = replace(changes, apply=(Cluster(SETTINGS_NAME, packer=packer), *changes.apply))
     batch, seconds = Batch(now, (Request("packed", changes),)), 0.0
+    cpu_seconds = 0.0
     while True:
         outcome = engine.decide(state, batch, config).outcomes.get("packed")
         state.commit()
         if outcome and outcome.error:
             raise RuntimeError(outcome.error)
         if outcome and outcome.result:
-            return Solve(dict(outcome.result), seconds, _peak_mb())
-        start = time.perf_counter()
+            return Solve(dict(outcome.result), seconds, _peak_mb(), cpu_seconds)
+        start, cpu_start = time.perf_counter(), time.process_time()
         batch = Batch(now, proposal=engine.propose(state, now, config))
         seconds += time.perf_counter() - start
+        cpu_seconds += time.process_time() - cpu_start
 
 
 def _peak_mb() -> float:

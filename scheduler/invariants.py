@@ -10,8 +10,18 @@ from datetime import timedelta
 
 from models.batches import Event
 from models.disruption import Eviction, Move, NodePoolPolicy, PodDisruptionBudget
-from models.labels import NODE_POOL
-from models.records import SETTINGS_NAME, BatchSandbox, Cluster, Node, NodePool, Pod, Pool, Record
+from models.labels import CAPACITY_TYPE, INSTANCE_TYPE, NODE_POOL, ZONE
+from models.records import (
+    SETTINGS_NAME,
+    BatchSandbox,
+    Cluster,
+    InstanceType,
+    Node,
+    NodePool,
+    Pod,
+    Pool,
+    Record,
+)
 from models.specs import PodSpec
 
 _DECISIONS = ("pod.placed", "pod.packed")
@@ -28,6 +38,10 @@ def _covers(budget: PodDisruptionBudget, spec: PodSpec) -> bool:
     )
 
 
+def _sold_as(node: Node) -> tuple[str, str]:
+    return node.labels.get(INSTANCE_TYPE, ""), node.labels.get(CAPACITY_TYPE, "on-demand")
+
+
 class InvariantChecker:
     def __init__(self, specs: Mapping[str, PodSpec], counts: Callable[[str], bool]) -> None:
         """`counts` says whether a resource is ours to account for. `specs` may grow between events."""
@@ -38,6 +52,7 @@ class InvariantChecker:
         self._daemons: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._capacity: defaultdict[str, Counter[str]] = defaultdict(Counter)  # by NodePool
         self._prices: dict[str, float] = {}  # by bought node
+        self._sold: defaultdict[tuple[str, str], Counter[str | None]] = defaultdict(Counter)  # nodes by zone
         self._pool_sizes = Counter[str]()
         self._holders: defaultdict[str, set[str]] = defaultdict(set)
         self._handed_out: set[str] = set()
@@ -71,6 +86,7 @@ class InvariantChecker:
             yield from self._passes_pool_max(record.pool)
         elif isinstance(record, Node) and event.type == "node.planned":
             yield from self._passes_limits(record)
+            yield from self._passes_count(record)
 
     def end_batch(self) -> Iterator[str]:
         """The breaches that only the end of a batch can show."""
@@ -112,6 +128,7 @@ class InvariantChecker:
             pool = record.purchase.node_pool if record.purchase else record.labels.get(NODE_POOL, "")
             sizes = record.allocatable | record.capacity | {"nodes": 1}
             self._capacity[pool].update({name: sign * amount for name, amount in sizes.items()})
+            self._sold[_sold_as(record)][record.labels.get(ZONE)] += sign
             self._prices.pop(record.name, None)
             if record.purchase and sign > 0:
                 self._prices[record.name] = record.purchase.price
@@ -203,6 +220,18 @@ class InvariantChecker:
         pool = self.records.get(("Pool", name))
         if isinstance(pool, Pool) and self._pool_sizes[name] > pool.pool_max:
             yield f"pool {name} grew to {self._pool_sizes[name]} pods, past its poolMax of {pool.pool_max}"
+
+    def _passes_count(self, node: Node) -> Iterator[str]:
+        name, capacity_type = _sold_as(node)
+        if not isinstance(listed := self.records.get(("InstanceType", name)), InstanceType):
+            return
+        counts = {each.zone: each.count for each in listed.offerings if each.capacity_type == capacity_type}
+        sold = Counter[str | None]()
+        for zone, nodes in self._sold[name, capacity_type].items():
+            sold[zone if zone in counts else None] += nodes
+        own = node.labels.get(ZONE) if node.labels.get(ZONE) in counts else None
+        if (count := counts.get(own)) is not None and sold[own] > count:
+            yield f"node {node.name} took {capacity_type} {name} to {sold[own]}, past its count of {count}"
 
     def _passes_limits(self, node: Node) -> Iterator[str]:
         name = node.purchase.node_pool if node.purchase else ""

@@ -1,8 +1,10 @@
 """Asks the placement filters what each class may be bought, and what it may share a node with."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
+
+import numpy as np
 
 from models.labels import HOSTNAME
 from models.specs import MAX_AMOUNT, Resources
@@ -49,6 +51,8 @@ class Fitting:
         self._context = PlacementContext(state, self.market.table)
         self._needs: dict[PodClass, Needs] = {}
         self._masks: dict[bytes, Mask] = {}
+        self._rows: dict[int, Ints] = {}  # of each shared mask
+        self._free = cache(lambda resource, table=self.market.table: table.column(resource).free)
         self.other_room: dict[str, Ints] = {}  # by offer, of what the filters count besides requests
 
     @cached_property
@@ -108,7 +112,7 @@ class Fitting:
     def room(self, resource: str) -> Ints:
         """By offer, after DaemonSets."""
         other = self.other_room.get(resource)
-        return self.market.table.column(resource).free if other is None else other
+        return self._free(resource) if other is None else other
 
     def roomy(self, request: Resources) -> Mask:
         mask = self.market.table.everywhere
@@ -118,7 +122,18 @@ class Fitting:
 
     def holding(self, mix: Mix) -> Mask:
         """The offers that admit all these pods and have room for them together."""
-        return self.market.varied(self.admitted(mix) & self.roomy(self.request(mix)))
+        admitted = self.admitted(mix)
+        if id(admitted) not in self._rows:
+            self._rows[id(admitted)] = np.flatnonzero(admitted)
+        rows = self._rows[id(admitted)]
+        # Among many NodePools, a pod is admitted to few of the offers.
+        if len(rows) * 8 > len(admitted):
+            return self.market.varied(admitted & self.roomy(self.request(mix)))
+        for resource, amount in self.request(mix).items():
+            rows = rows[self.room(resource)[rows] >= amount] if amount <= MAX_AMOUNT else rows[:0]
+        holders = np.zeros_like(admitted)
+        holders[rows] = True
+        return self.market.varied(holders)
 
     def may_share(self, mix: Mix) -> bool:
         """Whether each pod's limits on its node hold with all the others there."""

@@ -20,7 +20,7 @@ from models.labels import (
     karpenter_labels,
 )
 from models.overlays import NodeOverlay, overlaid_price
-from models.records import InstanceType, NodePool
+from models.records import InstanceType, NodePool, Offering
 from models.specs import Labels, Requirement, Resources
 from scheduler.state.selectors import admits, matches, well_formed
 
@@ -112,22 +112,25 @@ def cut_short(pools: Iterable[NodePool], types: Iterable[InstanceType], asked: A
     }
 
 
+def offering_for(instance_type: InstanceType, zone: str | None, capacity_type: str) -> Offering | None:
+    """The one that names the zone goes before the one for every zone."""
+    fitting = [
+        each
+        for each in instance_type.offerings
+        if each.capacity_type == capacity_type and (each.zone in (zone, None) or not zone)
+    ]
+    return min(fitting, key=lambda each: (each.zone != zone, each.price), default=None)
+
+
 def catalog_price(
     instance_type: InstanceType | None, labels: Labels, overlays: Iterable[NodeOverlay] = ()
 ) -> float | None:
     """What the catalog and the overlays, by precedence, ask for a node with these labels."""
     zone, capacity_type = labels.get(ZONE), labels.get(CAPACITY_TYPE, "on-demand")
-    offerings = instance_type.offerings if instance_type else ()
-    fitting = [
-        each
-        for each in offerings
-        if each.capacity_type == capacity_type and (each.zone in (zone, None) or not zone)
-    ]
-    if not (instance_type and fitting):
+    if not (instance_type and (offering := offering_for(instance_type, zone, capacity_type))):
         return None
-    price = min(fitting, key=lambda each: (each.zone != zone, each.price)).price
     return overlaid_price(
-        price, {OS: "linux", CAPACITY_TYPE: capacity_type} | instance_type.labels | labels, overlays
+        offering.price, {OS: "linux", CAPACITY_TYPE: capacity_type} | instance_type.labels | labels, overlays
     )
 
 

@@ -101,7 +101,9 @@ def _solve(state: ClusterState, profile: Profile, *, prove: bool) -> tuple[Propo
             loose = [
                 Unit([pod], {state.index.classes[pod.spec]: 1}) for pod in pods if pod.name not in refusals
             ]
-            bound = lower_bound(make_problem(loose, fitting), Known(cost, len(layout)), settings.pack_effort)
+            bound = lower_bound(
+                make_problem(loose, fitting), Known(cost, len(layout)), fitting.limits, settings.pack_effort
+            )
         bound = bound and safely_below(bound, cost)
     options = fallbacks(problem, [node for node, _ in layout], limits)
     rank = cache(lambda name: -priority(state.specs[name], state))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from typing import TypeVar
 
 import numpy as np
@@ -36,8 +37,15 @@ def needed_offers(market: Market, row: int, holders: Mask, limits: PurchaseLimit
     return topped_up(market.offers[row].pool, [row], {each: market.offers[each].labels for each in alike})
 
 
-def within_limits(problem: Problem, bins: Iterable[Bin], limits: PurchaseLimits) -> Iterator[Bin]:
+def within_limits(problem: Problem, bins: list[Bin], limits: PurchaseLimits) -> Iterator[Bin]:
     """Charge the nodes that the limits allow. One whose needed options would pass a limit is made smaller."""
+    while limits.has_shares:
+        # Without the nodes that pass their spot share, a pool is smaller, and so is every share of it.
+        limits.expect(each.offer for each in bins)
+        trial = copy(limits)
+        if len(kept := [each for each in bins if trial.spend(each.offer)]) == len(bins):
+            break
+        bins = kept
     market = problem.market
     for node in bins:
         if not (limits and market.offers[node.offer].pool.min_values):

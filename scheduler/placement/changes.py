@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from models.disruption import Eviction
-from models.labels import NODE_POOL
-from models.records import Bridge, Node, PersistentVolume, Pod, Record, SetAside
+from models.labels import CAPACITY_TYPE, INSTANCE_TYPE, NODE_POOL, ZONE
+from models.records import Bridge, InstanceType, Node, PersistentVolume, Pod, Record, SetAside
 from scheduler.framework.refusal import ANY_NODE, Change, Hint, hints, pod_topics, term_topics
 from scheduler.placement.backlog import LIMIT_EASED
 from scheduler.state import ClusterState
@@ -26,7 +26,7 @@ def _counted(node: Node | None) -> object:
     """What the limits read of a node."""
     return node and (
         node.allocatable | node.capacity,
-        node.labels.get(NODE_POOL),
+        [node.labels.get(key) for key in (NODE_POOL, INSTANCE_TYPE, ZONE, CAPACITY_TYPE)],
         node.purchase and node.purchase.price,
         node.purchase and node.purchase.requests and not node.purchase.arrived,  # it counts at its worst
     )
@@ -111,7 +111,13 @@ class Changes:
     def _is_under_a_limit(self, node: Node) -> bool:
         state, purchase = self._state, node.purchase
         pool = node_pools(state).get(pool_name(node) or "")
-        return bool((pool and pool.limits) or (purchase and state.settings.max_hourly_cost is not None))
+        listed = state.all(InstanceType).get(node.labels.get(INSTANCE_TYPE, ""))
+        return bool(
+            (pool and (pool.limits or state.settings.max_spot_share < 1))
+            or (purchase and state.settings.max_hourly_cost is not None)
+            or node.labels.get(CAPACITY_TYPE) == "reserved"
+            or (listed and any(each.count is not None for each in listed.offerings))
+        )
 
     def _note_object(self, record: Record, *, is_new: bool) -> None:
         if isinstance(record, (*MARKET_KINDS, Bridge)):

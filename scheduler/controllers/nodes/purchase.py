@@ -106,11 +106,12 @@ def _affordable(fitting: Fitting, groups: list[_Group], repriced: bool) -> list[
     pods, known = state.all(Pod), dict[object, dict[str, int]]()
     kept: list[_Group] = []
     passed_over: list[_Group] = []
+    limits.expect(order.offer for group in groups for order in group if order.offer is not None)
     for group in groups:
-        left, chosen = limits.left, []
+        used, chosen = limits.used, []
         for order in group:
             if (choice := _choose(fitting, order, limits, known, repriced)) is None:
-                limits.left = left
+                limits.used = used
                 passed_over.append(group)
                 break
             chosen.append(choice)
@@ -124,7 +125,9 @@ def _affordable(fitting: Fitting, groups: list[_Group], repriced: bool) -> list[
 
     # What is left under a limit goes to the most important pods, which may yet fit on other nodes.
     highest = max(max(priorities(group)) for group in passed_over)
-    return [group for group in kept if min(priorities(group)) >= highest]
+    kept = [group for group in kept if min(priorities(group)) >= highest]
+    # A pool that grows by less has smaller spot shares.
+    return _affordable(fitting, kept, repriced) if limits.has_shares else kept
 
 
 def _choose(

@@ -22,6 +22,7 @@ def plan_move(
     fleet: Fleet, nodes: list[Candidate], absorbed: list[tuple[Lot, int, int]], limits: PurchaseLimits
 ) -> ProposedMove | None:
     """The absorbed pods are left on their targets and the limits charged, for the caller to undo."""
+    limits.retire(each.node for each in nodes)
     lots: dict[Lot, list[Pod]] = {}
     for node in nodes:
         for lot, pods in fleet.lots(node).items():

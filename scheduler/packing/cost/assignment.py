@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scheduler.packing.cost.fluid import solve_fluid
-from scheduler.packing.cost.instance import Instance, Plan
+from scheduler.packing.cost.instance import Counts, Instance, Plan
 from scheduler.packing.fill import Fill
 from scheduler.state.table import Floats, Ints, Mask
 
@@ -18,14 +18,18 @@ class Assignment(NamedTuple):
     width: int
     steps: int
 
-    def plan(self, instance: Instance, fleet: int) -> Plan:
-        """One fleet's nodes, each moved to the cheapest type that holds it."""
+    def nodes(self, fleet: int) -> list[tuple[int, Counts]]:
+        """One fleet's nodes that took any units, each with its place in the fleet."""
         nodes: dict[int, list[tuple[int, int]]] = {}
         for demand, takers, counts in self.hands:
             own = takers // self.width == fleet
             for node, count in zip(takers[own].tolist(), counts[own].tolist(), strict=True):
-                nodes.setdefault(node, []).append((demand, count))
-        return [instance.cheapest(tuple(sorted(counts))) for _, counts in sorted(nodes.items())]
+                nodes.setdefault(node % self.width, []).append((demand, count))
+        return [(node, tuple(sorted(counts))) for node, counts in sorted(nodes.items())]
+
+    def plan(self, instance: Instance, fleet: int) -> Plan:
+        """One fleet's nodes, each moved to the cheapest type that holds it."""
+        return [instance.cheapest(counts) for _, counts in self.nodes(fleet)]
 
 
 def assign_units(instance: Instance, fleets: Ints, temper: Floats, *, whole_only: bool = False) -> Assignment:

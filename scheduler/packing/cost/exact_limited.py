@@ -1,12 +1,13 @@
 """The true optimum for a handful of units under limits, by branch and bound over whole nodes."""
 
+import math
 from collections import Counter
 from itertools import product
 
 import numpy as np
 
 from scheduler.packing.cost.instance import Columns, Counts, Pattern, Plan, undominated
-from scheduler.state.table import Floats, Mask
+from scheduler.state.table import Floats, Ints
 
 MOST_UNITS = 8
 _MOST_STEPS = 20_000
@@ -14,10 +15,18 @@ _MOST_STEPS = 20_000
 _Part = tuple[int, ...]  # how many units of each demand
 
 
-class LimitedSearch:
-    """The columns' burden is what each offer uses of each limit."""
+def is_small(wanted: Counter[int]) -> bool:
+    """More units will do where they are alike."""
+    return wanted.total() <= 3 * MOST_UNITS and math.prod(n + 1 for n in wanted.values()) <= 2**MOST_UNITS
 
-    def __init__(self, columns: Columns, wanted: Counter[int], offers: Mask) -> None:
+
+class LimitedSearch:
+    """The burden is what each offer uses of each limit."""
+
+    def __init__(self, columns: Columns, wanted: Counter[int], offers: Ints, burden: Ints) -> None:
+        order = np.argsort(columns.price[offers], kind="stable")
+        offers, burden = offers[order], burden[order]
+        self.is_complete = False  # whether the last search tried everything
         demands = sorted(wanted)
         self._all = tuple(wanted[demand] for demand in demands)
         # By part: each node worth trying for it, with its price and burden.
@@ -28,17 +37,17 @@ class LimitedSearch:
         alone: dict[_Part, Floats] = {}
         for part in product(*(range(count + 1) for count in self._all)):
             if not any(part):
-                self._least[part] = [0.0] * (1 + columns.burden.shape[1])
+                self._least[part] = [0.0] * (1 + burden.shape[1])
                 continue
             counts: Counts = tuple((d, n) for d, n in zip(demands, part, strict=True) if n)
-            rows = np.flatnonzero(columns.problem.holding(counts) & offers)
+            rows = np.flatnonzero(columns.holders(counts, offers))
             if rows.size and columns.within_caps(counts):
-                rows = rows[undominated(-columns.burden[rows].T)]
+                rows = rows[undominated(-burden[rows].T)]
                 self._nodes[part] = [
-                    (Pattern(row, counts), float(columns.price[row]), columns.burden[row].tolist())
-                    for row in rows.tolist()
+                    (Pattern(offer, counts), float(columns.price[offer]), uses)
+                    for offer, uses in zip(offers[rows].tolist(), burden[rows].tolist(), strict=True)
                 ]
-                alone[part] = np.append(columns.price[rows].min(), columns.burden[rows].min(axis=0))
+                alone[part] = np.append(columns.price[offers[rows]].min(), burden[rows].min(axis=0))
             first = next(position for position, count in enumerate(part) if count)
             self._splits[part] = splits = [
                 (node, tuple(n - m for n, m in zip(part, node, strict=True)))
@@ -70,4 +79,5 @@ class LimitedSearch:
                     extend([*plan, node], cost + price, others, after)
 
         extend([], 0.0, self._all, tuple(left))
+        self.is_complete = steps < _MOST_STEPS
         return best

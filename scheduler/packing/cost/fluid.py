@@ -12,7 +12,8 @@ from scheduler.state.table import Floats, Ints
 
 _MOST_GROUPS = 120
 _NEW_TYPES_A_ROUND = 8
-_MOST_ROUNDS = 8
+_MOST_ROUNDS, _MOST_LIMITED_ROUNDS = 8, 24
+_PENALTY = 1000  # for passing the limits by their whole size, in rough costs of the plan
 # Where a node holds more units than this, losing the last fraction of one hardly matters.
 _FEW = 24
 _SMALL_REST = 0.02  # of the cost: the share that is left to buy once the rest has been dealt
@@ -21,11 +22,20 @@ _STEERING = 1.25
 
 class Fluid(NamedTuple):
     nodes: Floats  # by type
-    bounds: Bounds
+    bounds: Bounds  # under limits, they are for the prices with the tolls
+    bound: float  # no plan that keeps the limits is cheaper
+    tolls: Floats  # by limit: what the bill would fall by with one more unit of it
+    overflow: float  # by what share the limits would have to be raised to hold all the units
 
 
-def solve_fluid(instance: Instance, tolerance: float = 2e-3, owned: Ints | None = None) -> Fluid:
-    """Starts with a few types, and adds those that the values show could pay, until none is far off."""
+def solve_fluid(
+    instance: Instance, tolerance: float = 2e-3, owned: Ints | None = None, start: Ints | None = None
+) -> Fluid:
+    """Starts with a few types, and adds those that the values show could pay, until none is far off.
+
+    Under limits, each type must be affordable. The bound then adds the limits' tolls to the prices, and
+    takes off what all that is left of the limits would pay, which is true whatever the tolls are.
+    """
     shares = instance.size[:, None, 0] / np.maximum(instance.space[:, 0], 1e-100)
     for size, space in zip(instance.size.T[1:], instance.space.T[1:], strict=True):
         shares = np.maximum(shares, size[:, None] / np.maximum(space, 1e-100))
@@ -34,20 +44,31 @@ def solve_fluid(instance: Instance, tolerance: float = 2e-3, owned: Ints | None 
     group = _groups(instance, alone.argmin(axis=1))
     owned = np.zeros(len(instance.offers), np.int64) if owned is None else owned
     active = np.union1d(alone.argmin(axis=1), np.flatnonzero(owned))
-    best: Bounds | None = None
-    for _ in range(_MOST_ROUNDS):
-        nodes, values, rates = _solve_over(instance, group, active, owned)
-        bounds = find_bounds(instance, values, rates, 3 * _NEW_TYPES_A_ROUND)
-        if best is None or bounds.bound(instance) > best.bound(instance):
-            best = bounds
-        overshoot = bounds.overshoot(instance)
+    if start is not None:
+        active = np.union1d(active, np.flatnonzero(np.isin(instance.offers, start)))
+    limits, tolled, rebate = instance.columns.limits, copy(instance), 0.0
+    penalty = _PENALTY * (float(instance.count @ alone.min(axis=1)) + instance.price.max() or 1)
+    best: Fluid | None = None
+    for _ in range(_MOST_LIMITED_ROUNDS if limits else _MOST_ROUNDS):
+        nodes, values, rates, tolls, overflow = _solve_over(instance, group, active, owned, penalty)
+        if limits:
+            tolled.price = instance.price + limits.tolls(tolls, instance.offers)
+            rebate = float(tolls @ limits.left)
+        bounds = find_bounds(tolled, values, rates, 3 * _NEW_TYPES_A_ROUND)
+        latest = Fluid(nodes, bounds, bounds.bound(tolled) - rebate, tolls, overflow)
+        if best is None or latest.bound > best.bound:
+            best = latest
+        overshoot = bounds.overshoot(tolled)
+        if limits:
+            # A type that is free has no overshoot, but may be all that is left.
+            overshoot[tolled.price <= 0] = np.inf
         overshoot[active] = 0
-        wanted = np.argsort(-overshoot, kind="stable")[:_NEW_TYPES_A_ROUND]
+        wanted = np.argsort(-overshoot, kind="stable")[: _NEW_TYPES_A_ROUND * (3 if overflow else 1)]
         if not (wanted := wanted[overshoot[wanted] > 1 + tolerance]).size:
             break
         active = np.union1d(active, wanted)
     assert best is not None
-    return Fluid(nodes, best)
+    return latest._replace(bound=best.bound) if limits else best._replace(nodes=nodes)
 
 
 def whole_fleet(instance: Instance, nodes: Floats) -> Ints:
@@ -84,8 +105,10 @@ def _groups(instance: Instance, favourite: Ints) -> Ints:
     return group
 
 
-def _solve_over(instance: Instance, group: Ints, active: Ints, owned: Ints) -> tuple[Floats, Floats, Floats]:
-    """The nodes of each type, the value of each demand, and the rates of the types in use."""
+def _solve_over(
+    instance: Instance, group: Ints, active: Ints, owned: Ints, penalty: float
+) -> tuple[Floats, Floats, Floats, Floats, float]:
+    """The nodes of each type, each demand's value, the rates of the types in use, tolls and overflow."""
     groups, resources = int(group.max()) + 1, instance.size.shape[1]
     count = np.bincount(group, instance.count)
     size = np.stack([np.bincount(group, instance.count * each) / count for each in instance.size.T], axis=1)
@@ -117,15 +140,28 @@ def _solve_over(instance: Instance, group: Ints, active: Ints, owned: Ints) -> t
         -np.concatenate([instance.space[active].ravel(), most[who, where][few]]),
         owned[active],
     )
+    if limits := instance.columns.limits:
+        # A row for each limit, in shares of what is left of it. All may be passed alike, at the penalty.
+        left, offers = limits.left, instance.offers[active]
+        users, slots = np.nonzero(limits.charges.amount[offers])
+        touched, rows = np.unique(limits.charges.limit[offers[users], slots], return_inverse=True)
+        uses = limits.charges.amount[offers[users], slots] / left[touched][rows]
+        program.add_ceilings(np.ones(len(touched)), rows, len(who) + users, uses)
+        limit_rows = groups + len(others) + np.arange(len(touched))
+        program.add(np.array([penalty]), np.zeros_like(limit_rows), limit_rows, -np.ones(len(touched)))
     answer, duals = program.solve()
+    tolls, overflow = np.zeros(len(limits.used) if limits else 0), 0.0
+    if limits:
+        tolls[touched] = np.maximum(-duals[limit_rows], 0) / left[touched]
+        overflow = float(answer[-1]) if answer[-1] > 1e-7 else 0.0
     nodes = np.zeros(len(instance.offers))
-    nodes[active] = answer[len(who) :]
+    nodes[active] = answer[len(who) : len(who) + len(active)]
     rates, used = -duals[room_rows], nodes[active] > 1e-9
     if groups == len(group):
-        return nodes, duals[group], rates[used]
+        return nodes, duals[group], rates[used], tolls, overflow
     surcharge = np.zeros(most.shape)
     surcharge[who[few], where[few]] = -duals[few_rows]
     values = np.where(
         (instance.most[:, active] > 0) & used, instance.size @ rates.T + surcharge[group], np.inf
     )
-    return nodes, np.nan_to_num(values.min(axis=1), posinf=0), rates[used]
+    return nodes, np.nan_to_num(values.min(axis=1), posinf=0), rates[used], tolls, overflow

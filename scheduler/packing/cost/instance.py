@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from models.specs import MAX_AMOUNT
+from scheduler.packing.limits import PurchaseLimits
 from scheduler.packing.problem import Problem
 from scheduler.state.table import Floats, Ints, Mask
 
@@ -41,7 +42,7 @@ class Columns:
 
     problem: Problem
     price: Floats  # by offer
-    burden: Ints  # by offer and limit; an offer that uses more of a limit cannot replace one that uses less
+    limits: PurchaseLimits | None  # what is left of them, where the linear programs are to keep them
     request: Ints  # by demand and resource
     admissions: Mask  # each distinct set of admitted offers
     admission: Ints  # by demand: which of them
@@ -61,15 +62,42 @@ class Columns:
         return cls(
             problem,
             problem.market.prices,
-            np.zeros((len(problem.room), 0), np.int64),
+            None,
             np.array([demand.request for demand in problem.demands]),
             np.array(list(masks.values())),
             np.array([numbers[id(demand.admitted)] for demand in problem.demands]),
             np.array(caps),
         )
 
-    def priced(self, price: Floats, burden: Ints) -> Self:
-        return replace(self, price=price, burden=burden)
+    def priced(self, price: Floats) -> Self:
+        return replace(self, price=price)
+
+    def under(self, limits: PurchaseLimits | None) -> Self:
+        return replace(self, limits=limits)
+
+    def holders(self, counts: Counts, offers: Ints) -> Mask:
+        """For each of these offers, whether it admits these units and has room for them, caps aside."""
+        if self.problem.market.min_values:
+            return self.problem.holding(counts)[offers]
+        demands, times = map(list, zip(*counts, strict=True))
+        total = np.array(times, np.uint64) @ self.request[demands].astype(np.uint64)
+        admitted = self.admissions[np.ix_(np.unique(self.admission[demands]), offers)].all(axis=0)
+        return np.asarray(admitted & (self.problem.room[offers].astype(np.uint64) >= total).all(axis=1))
+
+    def held(self, demands: Iterable[int], offers: Mask) -> set[int]:
+        """The demands of which one of these offers can hold a unit."""
+        if self.problem.market.min_values:
+            return {each for each in demands if (self.problem.holding(((each, 1),)) & offers).any()}
+        ids, held = np.array(sorted(demands), np.int64), set()
+        for admission in np.unique(self.admission[ids]):
+            room, own = (
+                self.problem.room[self.admissions[admission] & offers],
+                ids[self.admission[ids] == admission],
+            )
+            room = room[np.lexsort(-room.T)]
+            largest = room[undominated(room.T)]
+            held.update(own[(self.request[own, None] <= largest).all(axis=2).any(axis=1)].tolist())
+        return held
 
     def cost(self, plan: Plan) -> float:
         return round(math.fsum(self.price[[pattern.offer for pattern in plan]]), 9)
@@ -102,10 +130,14 @@ class Instance:
         total = [min(each, MAX_AMOUNT) for each in self.count.astype(object) @ self.request.astype(object)]
         admissions, admission = np.unique(columns.admission[self.ids], return_inverse=True)
         offers = offers[np.argsort(columns.price[offers], kind="stable")]
-        admits = columns.admissions[admissions][:, offers]
+        admits = columns.admissions[np.ix_(admissions, offers)]
         offers, admits = offers[admits.any(axis=0)], admits[:, admits.any(axis=0)]
         room = np.minimum(columns.problem.room[offers], np.array(total, np.int64))
-        kept = undominated(np.vstack([room.T, admits, -columns.burden[offers].T]))
+        kept = (
+            _undominated_under(columns.limits, offers, room, admits)
+            if columns.limits
+            else undominated(room.T, admits)
+        )
 
         # The most units of each demand that one node of each type can hold.
         most = np.where(admits[:, kept][admission], np.minimum(self.count, columns.cap[self.ids])[:, None], 0)
@@ -165,14 +197,33 @@ class Instance:
         return self._cheapest[counts]
 
 
-def undominated(merits: Ints) -> Ints:
-    """The columns that no earlier one matches in every row."""
+def _undominated_under(limits: PurchaseLimits, offers: Ints, room: Ints, admits: Mask) -> Ints:
+    """An offer can stand in only for one under the same limits, that uses no less of any."""
+    groups = limits.charges.group[offers]
+    merits = np.vstack([room.T, -limits.charges.amount[offers].T])
+    order = np.argsort(groups, kind="stable")
+    kept = [
+        each[undominated(merits[:, each], admits[:, each])] if len(each) > 1 else each
+        for each in np.split(order, 1 + np.flatnonzero(np.diff(groups[order])))
+    ]
+    return np.sort(np.concatenate(kept))
+
+
+def undominated(merits: Ints, admits: Mask | None = None) -> Ints:
+    """The columns that no earlier one matches in every row, of the merits and of what they admit."""
+    admits = np.zeros((0, merits.shape[1]), bool) if admits is None else admits[~admits.all(axis=1)]
+    refuses, takes = (~admits).T.astype(np.float32), admits.astype(np.float32)
+
+    def matches(rivals: Ints, block: Ints) -> Mask:
+        beats: Mask = rivals[:, None] < block
+        for row in merits:
+            beats &= row[rivals, None] >= row[block]
+        return beats & (refuses[rivals] @ takes[:, block] == 0) if len(takes) else beats
+
     kept = np.zeros(0, np.int64)
     for start in range(0, merits.shape[1], _BLOCK):
         block = np.arange(start, min(start + _BLOCK, merits.shape[1]))
-        rivals = np.concatenate([kept, block])
-        beats = rivals[:, None] < block
-        for row in merits:
-            beats &= row[rivals, None] >= row[block]
-        kept = np.concatenate([kept, block[~beats.any(axis=0)]])
+        if start:
+            block = block[~matches(kept, block).any(axis=0)]
+        kept = np.concatenate([kept, block[~matches(block, block).any(axis=0)]])
     return kept

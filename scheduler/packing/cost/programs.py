@@ -29,6 +29,15 @@ class Program:
             len(cost), cost, *bounds, len(order), starts, rows[order].astype(np.int32), entries[order]
         )
 
+    def add_ceilings(self, upper: Floats, rows: Ints, columns: Ints, entries: Floats) -> None:
+        """Add rows, with entries as for `add` and the new rows numbered from 0."""
+        order = np.argsort(rows, kind="stable")
+        starts = np.searchsorted(rows[order], np.arange(len(upper))).astype(np.int32)
+        bounds = np.full(len(upper), -INFINITY), upper
+        self._highs.addRows(
+            len(upper), *bounds, len(order), starts, columns[order].astype(np.int32), entries[order]
+        )
+
     def add_dense(self, cost: Floats, by_column: Floats) -> None:
         columns, rows = np.nonzero(by_column)
         self.add(cost, columns, rows, by_column[columns, rows])

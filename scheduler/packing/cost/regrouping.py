@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from copy import copy
 from hashlib import blake2b
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from scheduler.packing.cost.assignment import NO_NODE, assign_units
 from scheduler.packing.cost.bounds import Bounds
 from scheduler.packing.cost.instance import Instance, Pattern, Plan, contents
+from scheduler.packing.cost.retyping import fit_to_limits, refunded
+from scheduler.packing.limits import PurchaseLimits
 from scheduler.state.table import Floats, Ints
 
 _MOST_FLEETS = 48
@@ -17,21 +20,30 @@ _TEMPERS = np.array([0.0, 0.15, -0.3])
 _SETTING_UP = 30  # in steps of assignment, which is how work is counted
 
 
-def regroup(instance: Instance, plan: Plan, bounds: Bounds, work: int, enough: float) -> Plan:
-    """Stops when the work is spent, or the plan costs no more than `enough`."""
+def regroup(
+    instance: Instance, plan: Plan, bounds: Bounds, work: int, enough: float, tolls: Floats | None = None
+) -> Plan:
+    """Stops when the work is spent, or the plan costs no more than `enough`.
+
+    Under limits, the plan must be charged to the instance's, and the bounds are for prices with the tolls.
+    """
     columns = instance.columns
-    scale = max(bounds.overshoot(instance).max(), 1e-12)
+    limits, unlimited = columns.limits, columns.under(None)
+    price = columns.price + limits.tolls(tolls) if limits and tolls is not None else columns.price
+    tolled = price[instance.offers]
+    scale = max((bounds.ceilings / np.where(tolled > 0, tolled, 1)).max(), 1e-12)
     values, ceilings = bounds.values / scale, bounds.ceilings / scale
     waste: dict[Pattern, float] = {}
     nodes, tried, cost = Counter(plan), set(), columns.cost(plan)
     ranked: Plan = []
+    by_offer = np.argsort(instance.offers)
     for attempt, draws in enumerate(_draws()):
         if work <= 0 or cost <= enough:
             break
         if not ranked:
             for each in nodes.keys() - waste.keys():
                 worth = sum(values[instance.positions[demand]] * count for demand, count in each.counts)
-                waste[each] = columns.price[each.offer] - worth
+                waste[each] = price[each.offer] - worth
             ranked = sorted(nodes.elements(), key=lambda each: (-waste[each], each))
         # The first pick leans hard toward the wasteful end, and the others less.
         picks = {
@@ -43,18 +55,34 @@ def regroup(instance: Instance, plan: Plan, bounds: Bounds, work: int, enough: f
             continue
         tried.add(key)
         # A node that wastes more than these do together cannot be part of anything cheaper.
-        thrifty = instance.price - ceilings <= sum(waste[each] for each in old) + 1e-9
-        part = instance.only(contents(old), thrifty)
+        thrifty = tolled - ceilings <= sum(waste[each] for each in old) + 1e-9
+        if spare := limits and refunded(limits, old):
+            thrifty &= spare.affordable(instance.offers)
+        part = Instance(unlimited, contents(old), instance.offers[thrifty])
         worth = float(part.count @ values[[instance.positions[demand] for demand in part.wanted]])
-        holds = dict(zip(instance.offers.tolist(), ceilings.tolist(), strict=True))
-        new, steps = _cheaper(part, old, worth, np.array([holds[offer] for offer in part.offers.tolist()]))
+        holds = ceilings[by_offer[np.searchsorted(instance.offers, part.offers, sorter=by_offer)]]
+        plans, steps = _rivals(part, old, worth, holds)
         work -= _SETTING_UP + steps
-        if new is not old:
+        if spare:
+            plans = [found for each in plans if (found := fit_to_limits(instance, each, copy(spare)))]
+        if (new := columns.best(old, *plans)) is not old:
             times = min(nodes[each] // count for each, count in Counter(old).items())
+            if limits:
+                times = _exchange(limits, old, new, times)
             nodes = nodes - Counter(old * times) + Counter(new * times)
             cost -= times * (columns.cost(old) - columns.cost(new))
             ranked = []
     return list(nodes.elements())
+
+
+def _exchange(limits: PurchaseLimits, old: Plan, new: Plan, most: int) -> int:
+    """Charge the new nodes in place of the old as often as the limits allow, and say how often."""
+    for times in range(most):
+        spare = refunded(limits, old)
+        if not all(spare.spend(each.offer) for each in new):
+            return times
+        limits.used = spare.used
+    return most
 
 
 def _draws() -> Iterator[list[float]]:
@@ -66,18 +94,18 @@ def _draws() -> Iterator[list[float]]:
         ]
 
 
-def _cheaper(part: Instance, old: Plan, worth: float, ceilings: Floats) -> tuple[Plan, int]:
-    """The better of these nodes and the best fleet that takes their units, and the work that it took."""
+def _rivals(part: Instance, old: Plan, worth: float, ceilings: Floats) -> tuple[list[Plan], int]:
+    """The best few fleets that take these nodes' units, and the work that it took to find them."""
     if not part.most.any(axis=1).all():
-        return old, 0
+        return [], 0
     fleets = _fleets(part, part.columns.cost(old), len(old), worth, ceilings)
     if not len(fleets):
-        return old, 0
+        return [], 0
     assigned = assign_units(
         part, fleets.repeat(len(_TEMPERS), axis=0), np.tile(_TEMPERS, len(fleets)), whole_only=True
     )
     plans = [assigned.plan(part, fleet) for fleet in np.flatnonzero(assigned.whole)[:3].tolist()]
-    return part.columns.best(old, *plans), assigned.steps
+    return plans, assigned.steps
 
 
 def _fleets(part: Instance, price: float, nodes: int, worth: float, ceilings: Floats) -> Ints:

@@ -17,13 +17,14 @@ from scheduler.state.table import Mask
 
 _TEMPERS = (0.05, 0.15, 0.0, 0.4, 0.1, 0.25)
 # At effort 1: the gap at which the search rests, and the gap that is worth column generation.
-_CLOSE, _WIDE = 0.003, 0.01
+CLOSE, WIDE = 0.003, 0.01
 _VERY_WIDE = 0.05  # worth another try
 _LARGE_UNITS = 5  # to a node
 _FEW_DEMANDS, _MANY_DEMANDS = 25, 100
 _MOST_DIVES = 2
 _MOST_ALIKE = 1000  # on one node; the search for patterns tries every count up to it
 _FEW_NODES = 30
+_SLIGHT = 0.2  # of a batch: too little for its bound to be worth a search in whole nodes
 
 
 class Solution(NamedTuple):
@@ -36,14 +37,19 @@ class Known(NamedTuple):
     nodes: int
 
 
-def solve(columns: Columns, wanted: dict[int, int], offers: Mask, effort: float) -> Solution:
-    """Each demand must have a holder among the offers. Effort 0 gives the first plan that is found."""
+def solve(
+    columns: Columns, wanted: dict[int, int], offers: Mask, effort: float, share: float = 1
+) -> Solution:
+    """Each demand must have a holder among the offers. Effort 0 gives the first plan that is found.
+
+    Units that are only a share of their batch get that share of its work.
+    """
     if sum(wanted.values()) <= exact.MOST_UNITS:
         each = [demand for demand, count in wanted.items() for _ in range(count)]
         plan = exact.Subsets(columns, each, [offers] * len(each)).plan()
         return Solution(plan, columns.cost(plan))
     instance = Instance(columns, wanted, np.flatnonzero(offers))
-    nodes, bounds = solve_fluid(instance)
+    nodes, bounds, *_ = solve_fluid(instance)
     bound, fleet = bounds.bound(instance), whole_fleet(instance, nodes)
     plan = assign_by_fluid(instance, nodes, fleet, _TEMPERS[0])
     if not effort:
@@ -52,14 +58,13 @@ def solve(columns: Columns, wanted: dict[int, int], offers: Mask, effort: float)
     def beyond(gap: float) -> bool:
         return columns.cost(plan) > bound * (1 + gap / effort)
 
-    # A larger batch has more to gain, and may take longer.
-    work = effort * min(max(int(instance.count.sum()) / 500, 1), 8)
-    regrouping, enough = int(1300 * work**0.5), 1 + _CLOSE / effort
+    work = work_for(int(instance.count.sum()), effort, share)
+    regrouping, enough = regrouping_for(work, share), 1 + CLOSE / effort
     for temper in _TEMPERS[1 : 1 + round(effort)]:
-        if beyond(_WIDE):
+        if beyond(WIDE):
             plan = columns.best(plan, assign_by_fluid(instance, nodes, fleet, temper))
     searchable = instance.most.max() <= _MOST_ALIKE
-    patterns_first = searchable and _suits_patterns(instance, len(plan), work) and beyond(_WIDE)
+    patterns_first = searchable and _suits_patterns(instance, len(plan), work) and beyond(WIDE)
     if not patterns_first:
         plan = regroup(instance, plan, bounds, 2 * regrouping, bound * enough)
     generator = None
@@ -69,13 +74,22 @@ def solve(columns: Columns, wanted: dict[int, int], offers: Mask, effort: float)
         ):
             break
         generator = generator or Generator(instance, plan, bounds)
-        generator.improve(int(450_000 * work**1.55), int(200 * work**0.5), _CLOSE / effort)
+        generator.improve(int(450_000 * work**1.55 * share), int(200 * work**0.5), CLOSE / effort)
         bound, bounds = generator.bound, generator.center
-        plans = plan, dive(generator, int(20_000 * work))
+        plans = plan, dive(generator, int(20_000 * work * share))
         plan = columns.best(*(regroup(instance, each, bounds, regrouping, bound * enough) for each in plans))
-    if beyond(_WIDE) and len(plan) <= _FEW_NODES:
+    if beyond(WIDE) and len(plan) <= _FEW_NODES and share >= _SLIGHT:
         bound = max(bound, _whole_node_bound(instance, bounds, columns.cost(plan), effort))
     return Solution(merge(instance, plan), bound)
+
+
+def work_for(units: int, effort: float, share: float) -> float:
+    """A larger batch has more to gain, and may take longer."""
+    return effort * min(max(units / share / 500, 1), 8)
+
+
+def regrouping_for(work: float, share: float) -> int:
+    return int(1300 * work**0.5 * share)
 
 
 def prove(columns: Columns, wanted: dict[int, int], offers: Mask, known: Known, effort: float) -> float:
@@ -87,7 +101,7 @@ def prove(columns: Columns, wanted: dict[int, int], offers: Mask, known: Known, 
     bound = bounds.bound(instance)
     if known.cost > bound * (1 + _VERY_WIDE / effort) and instance.count.sum() <= _LARGE_UNITS * known.nodes:
         return solve(columns, wanted, offers, effort).bound
-    if known.cost > bound * (1 + _WIDE / effort) and known.nodes <= _FEW_NODES:
+    if known.cost > bound * (1 + WIDE / effort) and known.nodes <= _FEW_NODES:
         return max(bound, _whole_node_bound(instance, bounds, known.cost, effort))
     return bound
 
