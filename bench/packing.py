@@ -30,6 +30,7 @@ class Part(StrEnum):
     OPENB = "pack-openb"
     DLRM = "pack-dlrm"
     SCALE = "scale"
+    HARD = "hard"
 
 
 class Case(NamedTuple):
@@ -60,6 +61,22 @@ CASES = (
 )
 
 
+# Inputs that are hard on the packer's time, each with the same input without its limits, if it has any.
+HARD = {
+    "pack-shapes": None,
+    "pack-shapes-limited": "pack-shapes",
+    "pack-pools": None,
+    "pack-pools-limited": "pack-pools",
+    "pack-weights": None,
+    "pack-weights-limited": "pack-weights",
+    "pack-tainted": None,
+    "pack-families": None,
+    "pack-chain": None,
+    "pack-large": None,
+    "pack-spread": None,
+}
+
+
 def packing(
     parts: Annotated[list[Part] | None, typer.Argument(help="What to measure; all of it by default.")] = None,
     baseline: Annotated[bool, typer.Option(help="Run kube-scheduler, which gives the unit of time.")] = True,
@@ -80,6 +97,8 @@ def packing(
                 yield from unless_lacking(str(case), _case_rows(case, unit, runs, seeds))
         if Part.SCALE in (parts or Part):
             yield from _scale_rows(min(most_pods or 50_000, 50_000), runs)
+        if Part.HARD in (parts or Part):
+            yield from _hard_rows(most_pods, runs)
 
     report(rows(), f"Runs of each timed solve: {runs}. Every result passed check-plan. {_QUOTED}")
 
@@ -173,3 +192,31 @@ def _scale_rows(many: int, runs: int) -> Iterator[Row]:
         f"{small.peak_mb:.0f} MB for {few:,}",
         round(large.peak_mb),
     )
+
+
+def _hard_rows(most_pods: int | None, runs: int) -> Iterator[Row]:
+    def timed(name: str, pods: int) -> tuple[float, Solve]:
+        workload = Workload.named(name, pods)
+        solves = [solve(as_list(workload.items)) for _ in range(runs)]
+        workload.check(solves[0].result)
+        if solves[0].result["unschedulable"] and not HARD.get(name):
+            sys.exit(f"{name} left pods out: {solves[0].result['unschedulable'][0]}")
+        return median(each.cpu_seconds for each in solves), solves[0]
+
+    def size(name: str) -> int:
+        return min(len(Workload.named(name).pods), most_pods or sys.maxsize)
+
+    unit, taken = timed(Part.UNIQUE, size(Part.UNIQUE))[0], dict[str, float]()
+    for name, unlimited in HARD.items():
+        pods = size(name)
+        taken[name], solved = timed(name, pods)
+        case, ours = f"`{name}`, {pods:,} pods", f"{taken[name]:.2f} CPU s"
+        left_out, bound = len(solved.result["unschedulable"]), solved.result["cost"]["lower_bound"] or 0
+        cost = _dollars(solved.cost) + (f", {left_out:,} pods left out" if left_out else "")
+        yield Row(f"{case}: gap", cost, f"bound {_dollars(bound)}", f"{_gap(solved):.2f}%", "", None)
+        yield Target(10).row(f"{case}: time", ours, f"`pack-unique` {unit:.2f}", taken[name] / unit)
+        if unlimited:
+            other = taken[unlimited]
+            yield Target(2).row(f"{case}: limits", ours, f"{other:.2f} with none", taken[name] / other)
+        tenth = timed(name, pods // 10)[0]
+        yield Target(12).row(f"{case}: growth", ours, f"{tenth:.2f} for {pods // 10:,}", taken[name] / tenth)

@@ -107,7 +107,7 @@ class Placer(Controller):
         with state.trial():
             self._observer, framework = None, Framework(PlacementContext(state), self._profile)
             lines = self._line_up(due, framework.context)
-            serve(lines, partial(self._attempt, framework), framework.counts_any, framework.depends_on_others)
+            serve(lines, partial(self._attempt, framework), framework.counted_by, framework.depends_on_others)
             landed = {pod.name: node for pod in pods if (node := state.all(Pod)[pod.name].node)}
         self._observer = observer
         if (plan := plan_domains(state, self._profile, pods, landed)) is None:
@@ -132,7 +132,7 @@ class Placer(Controller):
             partial(self._attempt_with_extenders, framework)
             if self._cycle.calls.extenders
             else partial(self._attempt, framework),
-            framework.counts_any,
+            framework.counted_by,
             framework.depends_on_others,
             # An observer is shown each pod's verdicts, and an extender is asked about each.
             None if self._observer or self._cycle.calls.extenders else partial(self._attempt_run, framework),

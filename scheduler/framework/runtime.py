@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from models.results import Explanation
-from scheduler.framework.context import PlacementContext
+from scheduler.framework.context import Classes, PlacementContext
 from scheduler.framework.extenders.rounds import ExtenderRound
 from scheduler.framework.filter_runner import FilterRunner
 from scheduler.framework.profile import Profile
@@ -38,9 +38,12 @@ class Framework:
         """Whether a rule of the pod's, or one that its profile gives it, counts other pods."""
         return pod.depends_on_others or self.profile.of(pod).spreads_by_default
 
+    def counted_by(self, pod: PodClass) -> list[Classes]:
+        """The classes whose whereabouts a filter's verdict on this class depends on."""
+        return [peers.classes for peers in self.filters(pod).peers]
+
     def counts_any(self, pod: PodClass, others: set[PodClass]) -> bool:
-        """Whether a filter's verdict on this class depends on where the pods of those classes are."""
-        return any(not peers.classes.isdisjoint(others) for peers in self.filters(pod).peers)
+        return any(not classes.isdisjoint(others) for classes in self.counted_by(pod))
 
     def explain(
         self, pod: PodClass, extender_round: ExtenderRound | None = None, points: Floats | int = 0

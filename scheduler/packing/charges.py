@@ -79,7 +79,7 @@ class Charges:
         self.amount: Ints = np.zeros_like(self.limit)
         self.limit[rows, slots], self.amount[rows, slots] = limits, amounts
         self.names = list(self.numbers)
-        self.is_shared: Mask = np.isin(self.limit, list(self.share_cpu)).any(axis=1)  # by offer
+        self.is_shared: Mask = np.asarray(np.isin(self.limit, list(self.share_cpu)).any(axis=1))
         # By offer: those with one number are under the same limits.
         self.group: Ints = np.zeros(len(market.offers), np.int64)
         for column in self.limit.T:

@@ -33,6 +33,8 @@ def pack_classic(problem: Problem, limits: PurchaseLimits, wanted: Counter[int] 
         members.sort(key=lambda number: (-demands[number].request[[_CPU, _MEMORY]]).tolist())
         for pool in market.pools:
             admitted = demands[members[0]].admitted & market.in_pool(pool)
+            if not (admitted.any() and any(left[number] for number in members)):
+                continue
             # A type with an accelerator that the pods do not use is a last resort.
             for viable in (admitted & (fitted == accelerators).all(axis=1), admitted):
                 bins += _Group(problem, limits, members, left).pack(viable)
@@ -45,6 +47,11 @@ class _Group:
         self._limits = limits
         self._left = left
         self._queue = [number for number in members if left[number]]  # largest first
+        own = [
+            {cap for cap, weight, insists in problem.demands[number].shares if weight and insists}
+            for number in self._queue
+        ]
+        self._common_caps = set.intersection(*own) if own else set()
 
     def pack(self, viable: Mask) -> list[Bin]:
         bins: list[Bin] = []
@@ -111,6 +118,8 @@ class _Group:
             # Upstream's test: a node is full even if the smallest pod would fit exactly.
             full = ((fill.free <= smallest[:, None]) & present).any(axis=0)
             going &= ~((counts < self._left[number]) & (full | (taken[0] == 0)))
+            for cap in self._common_caps:
+                going &= fill.is_below(cap)
             if not going.any():
                 break
         return numbers, np.array(taken)

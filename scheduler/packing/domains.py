@@ -94,7 +94,7 @@ class _DomainChooser:
             stuck = serve(
                 lines,
                 lambda _, unit: self._settle(unit, given[unit] if given else None),
-                self.framework.counts_any,
+                self.framework.counted_by,
                 self.framework.depends_on_others,
             )
         return {unit: self._reasons[line.entries[0][1]] for line in stuck for _, unit in line.entries}

@@ -26,6 +26,9 @@ class Fill:
             np.minimum(most, np.where(binds, allowed, wanted), out=most)
         return most
 
+    def is_below(self, cap: int) -> Mask:
+        return np.asarray(self._counted.get(cap, 0) < self._caps[cap])
+
     def add(self, demand: Demand, counts: Ints) -> None:
         self.free -= demand.request[:, None] * counts
         for cap, weight, insists in demand.shares:

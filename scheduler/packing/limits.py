@@ -65,7 +65,7 @@ class PurchaseLimits:
 
     @property
     def left(self) -> Ints:
-        return np.maximum(self._ceilings - self.used, 0)
+        return np.asarray(np.maximum(self._ceilings - self.used, 0))
 
     @property
     def has_shares(self) -> bool:

@@ -62,7 +62,7 @@ class Backtracking:
             for lead in (state.index.classes[each.pods[0].spec],)
         )
         with state.trial():
-            serve(lines, attempt, self._framework.counts_any, self._framework.depends_on_others)
+            serve(lines, attempt, self._framework.counted_by, self._framework.depends_on_others)
         return way
 
     def rescue(self, variables: list[Variable]) -> bool:

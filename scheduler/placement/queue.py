@@ -4,10 +4,11 @@ import heapq
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import groupby, takewhile
+from itertools import count, groupby, takewhile
 from math import inf
 from typing import Generic, TypeVar
 
+from scheduler.framework.context import Classes
 from scheduler.framework.runs import SHORTEST_RUN
 from scheduler.state.classes import PodClass
 
@@ -34,10 +35,40 @@ def line_up(entries: Iterable[tuple[Hashable, PodClass, int, int, T]]) -> list[L
     return list(lines.values())
 
 
+class _Hopeful(Generic[T]):
+    """Stuck lines, by the classes that could help them, so that a chain of pods takes linear time."""
+
+    def __init__(self, helpers: Callable[[PodClass], Iterable[Classes]]) -> None:
+        self._helpers = helpers
+        self.lines: dict[Line[T], int] = {}  # each with its number in the order of getting stuck
+        self._numbers = count()
+        self._unfiled: list[Line[T]] = []
+        self._waiting: dict[Classes, list[Line[T]]] = {}
+        self._sets: dict[PodClass, list[Classes]] = {}
+
+    def add(self, line: Line[T]) -> None:
+        self.lines[line] = next(self._numbers)
+        self._unfiled.append(line)
+
+    def wake(self, landed: set[PodClass]) -> list[Line[T]]:
+        """Take out the lines that these classes could help."""
+        while landed and self._unfiled:
+            line = self._unfiled.pop()
+            for classes in self._helpers(line.pod):
+                for pod in () if classes in self._waiting else classes:
+                    self._sets.setdefault(pod, []).append(classes)
+                self._waiting.setdefault(classes, []).append(line)
+        woken = set()
+        for classes in {classes for pod in landed for classes in self._sets.get(pod, ())}:
+            woken.update(self._waiting[classes])
+            self._waiting[classes] = []
+        return sorted(filter(self.lines.__contains__, woken), key=self.lines.pop)
+
+
 def serve(
     lines: Iterable[Line[T]],
     attempt: Callable[[PodClass, T], bool],
-    helped_by: Callable[[PodClass, set[PodClass]], bool],
+    helpers: Callable[[PodClass], Iterable[Classes]],
     may_be_helped: Callable[[PodClass], bool] = lambda pod: pod.depends_on_others,
     attempt_run: Callable[[PodClass, Iterator[T]], int] | None = None,
 ) -> list[Line[T]]:
@@ -48,18 +79,15 @@ def serve(
     A stuck line gets another turn when pods that can help it have landed, before any lower priority does.
     """
     stuck: list[Line[T]] = []
-    hopeful: list[Line[T]] = []
+    hopeful = _Hopeful[T](helpers)
     for _, level in groupby(sorted(lines, key=lambda line: -line.priority), key=lambda line: line.priority):
         ready = list(level)
         while ready:
             landed, blocked = _round(ready, attempt, attempt_run)
             for line in blocked:
-                (hopeful if may_be_helped(line.pod) else stuck).append(line)
-            ready, waiting = [], hopeful
-            hopeful = []
-            for line in waiting:
-                (ready if landed and helped_by(line.pod, landed) else hopeful).append(line)
-    return sorted(stuck + hopeful, key=lambda line: (-line.priority, line.entries[0][0]))
+                (hopeful.add if may_be_helped(line.pod) else stuck.append)(line)
+            ready = hopeful.wake(landed)
+    return sorted([*stuck, *hopeful.lines], key=lambda line: (-line.priority, line.entries[0][0]))
 
 
 def _before(end: float, line: Line[T]) -> Iterator[T]:

@@ -263,7 +263,7 @@ def _move_in(
         for node, order in zip(nodes, orders, strict=True)
         for pod in map(pods.__getitem__, order.pods)
     )
-    stuck = serve(lines, attempt, framework.counts_any, framework.depends_on_others)
+    stuck = serve(lines, attempt, framework.counted_by, framework.depends_on_others)
     return failed | {pod.name for line in stuck for _, (pod, _) in line.entries}
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scheduler.packing.cost.fluid import solve_fluid
+from scheduler.packing.cost.fluid import is_choosy, solve_fluid
 from scheduler.packing.cost.instance import Counts, Instance, Plan
 from scheduler.packing.fill import Fill
 from scheduler.state.table import Floats, Ints, Mask
@@ -90,6 +90,12 @@ def assign_by_fluid(instance: Instance, nodes: Floats, bought: Ints, temper: flo
     plan: Plan = []
     rest: Instance | None = instance
     while rest:
+        if is_choosy(rest):
+            # The answer is spread thinly over many types, and a program for each node would take too long.
+            spend = nodes * (rest.price + 1e-9)
+            order = np.argsort(-spend, kind="stable")
+            dearest = order[: 1 + np.searchsorted(spend[order].cumsum(), spend.sum() / 4)]
+            bought = np.maximum(bought, np.isin(np.arange(len(nodes)), dearest))
         if not bought.any():
             bought = (nodes > 0.7).astype(np.int64)
             bought[(nodes * (rest.price + 1e-9)).argmax()] = 1

@@ -10,7 +10,7 @@ from scheduler.packing.cost.instance import Instance
 from scheduler.packing.cost.programs import INFINITY, Program
 from scheduler.state.table import Floats, Ints
 
-_MOST_GROUPS = 120
+_MOST_GROUPS, _MOST_LIMITED_GROUPS = 120, 30
 _NEW_TYPES_A_ROUND = 8
 _MOST_ROUNDS, _MOST_LIMITED_ROUNDS = 8, 24
 _PENALTY = 1000  # for passing the limits by their whole size, in rough costs of the plan
@@ -48,9 +48,13 @@ def solve_fluid(
         active = np.union1d(active, np.flatnonzero(np.isin(instance.offers, start)))
     limits, tolled, rebate = instance.columns.limits, copy(instance), 0.0
     penalty = _PENALTY * (float(instance.count @ alone.min(axis=1)) + instance.price.max() or 1)
+    # Types that differ only in price and limits, as in like NodePools, share one part of the program.
+    twin = _twins(instance) if limits else np.arange(len(instance.offers))
     best: Fluid | None = None
-    for _ in range(_MOST_LIMITED_ROUNDS if limits else _MOST_ROUNDS):
-        nodes, values, rates, tolls, overflow = _solve_over(instance, group, active, owned, penalty)
+    rounds = 1 if tolerance > 0.01 and is_choosy(instance) else _MOST_ROUNDS
+    for _ in range(_MOST_LIMITED_ROUNDS if limits else rounds):
+        active = np.flatnonzero(np.isin(twin, twin[active]))
+        nodes, values, rates, tolls, overflow = _solve_over(instance, group, active, twin, owned, penalty)
         if limits:
             tolled.price = instance.price + limits.tolls(tolls, instance.offers)
             rebate = float(tolls @ limits.left)
@@ -63,7 +67,8 @@ def solve_fluid(
             # A type that is free has no overshoot, but may be all that is left.
             overshoot[tolled.price <= 0] = np.inf
         overshoot[active] = 0
-        wanted = np.argsort(-overshoot, kind="stable")[: _NEW_TYPES_A_ROUND * (3 if overflow else 1)]
+        wanted = np.argsort(-overshoot, kind="stable")
+        wanted = wanted[np.sort(np.unique(twin[wanted], return_index=True)[1])[:_NEW_TYPES_A_ROUND]]
         if not (wanted := wanted[overshoot[wanted] > 1 + tolerance]).size:
             break
         active = np.union1d(active, wanted)
@@ -74,7 +79,7 @@ def solve_fluid(
 def whole_fleet(instance: Instance, nodes: Floats) -> Ints:
     """Round a fluid answer down, and make up each fraction with smaller types, as far as there are any."""
     owned = np.floor(nodes + 1e-6).astype(np.int64)
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(0 if is_choosy(instance) else _MOST_ROUNDS):
         unbought = (nodes - owned) * instance.price
         too_large = instance.price > unbought.max()
         if unbought.sum() <= _SMALL_REST * (nodes @ instance.price) or too_large.all():
@@ -88,27 +93,48 @@ def whole_fleet(instance: Instance, nodes: Floats) -> Ints:
     return owned
 
 
+def is_choosy(instance: Instance) -> bool:
+    """Whether the demands differ too much in the offers that they admit to be grouped by that."""
+    columns = instance.columns
+    return len(columns.admissions) > _MOST_GROUPS and len(set(columns.admission[instance.ids])) > _FEW
+
+
+def _twins(instance: Instance) -> Ints:
+    """By type: the first that has the same room and holds the same demands."""
+    firsts: dict[bytes, int] = {}
+    keys = np.hstack(
+        [np.ascontiguousarray(instance.room).view(np.uint8), np.packbits(instance.most.T > 0, axis=1)]
+    )
+    return np.array([firsts.setdefault(key.tobytes(), number) for number, key in enumerate(keys)])
+
+
 def _groups(instance: Instance, favourite: Ints) -> Ints:
     """Number the demands so that those of nearly the same shape and size share a number."""
-    if len(instance.ids) <= _MOST_GROUPS:
+    most = _MOST_LIMITED_GROUPS if instance.columns.limits else _MOST_GROUPS
+    if len(instance.ids) <= most:
         return np.arange(len(instance.ids))
     columns = instance.columns
     cap = columns.cap[instance.ids]
     # Capped demands go together only if they need the same number of nodes.
     caps = np.column_stack([np.minimum(cap, _FEW), np.minimum((instance.count - 1) // cap, _FEW)])
-    alike = np.column_stack([favourite, columns.admission[instance.ids], caps, instance.request > 0])
+    admission = columns.admission[instance.ids]
+    if is_choosy(instance):
+        admission = np.zeros_like(admission)  # a group then goes only where all its demands may
+    alike = np.column_stack([favourite, admission, caps, instance.request > 0])
+    kinds = len(np.unique(alike, axis=0))
     logs = np.log2(np.where(instance.size > 0, instance.size, 1))
-    for step in 0.25 * 1.3 ** np.arange(14):
+    for step in 0.25 * 1.3 ** np.arange(9 if is_choosy(instance) else 0, 14):
         group: Ints = np.unique(np.column_stack([alike, logs // step]), axis=0, return_inverse=True)[1]
-        if group.max() < _MOST_GROUPS + len(np.unique(alike, axis=0)):
+        if group.max() < most + kinds:
             break
     return group
 
 
 def _solve_over(
-    instance: Instance, group: Ints, active: Ints, owned: Ints, penalty: float
+    instance: Instance, group: Ints, types: Ints, twin: Ints, owned: Ints, penalty: float
 ) -> tuple[Floats, Floats, Floats, Floats, float]:
     """The nodes of each type, each demand's value, the rates of the types in use, tolls and overflow."""
+    active, block = np.unique(twin[types], return_inverse=True)
     groups, resources = int(group.max()) + 1, instance.size.shape[1]
     count = np.bincount(group, instance.count)
     size = np.stack([np.bincount(group, instance.count * each) / count for each in instance.size.T], axis=1)
@@ -122,11 +148,13 @@ def _solve_over(
         size[who] == 0
     )
     few = np.flatnonzero((most[who, where] <= _FEW) & roomy.all(axis=1))
+    if is_choosy(instance):
+        few = few[:0]  # they would be most of the program, and leave room with no price
     room_rows = groups + np.arange(len(active) * resources).reshape(-1, resources)
     few_rows = groups + room_rows.size + np.arange(len(few))
     others = np.zeros(room_rows.size + len(few))
     program = Program(np.concatenate([count, others - INFINITY]), np.concatenate([count + INFINITY, others]))
-    pairs, types = np.arange(len(who)), np.arange(len(active))
+    pairs, (sellers, sold) = np.arange(len(who)), np.nonzero(block[:, None] == where[few])
     program.add(
         np.zeros(len(who)),
         np.concatenate([pairs, pairs.repeat(resources), few]),
@@ -134,15 +162,15 @@ def _solve_over(
         np.concatenate([np.ones(len(who)), size[who].ravel(), np.ones(len(few))]),
     )
     program.add(
-        instance.price[active] + 1e-7 * instance.price.max() + 1e-9,  # of equal prices, the fewest nodes
-        np.concatenate([types.repeat(resources), where[few]]),
-        np.concatenate([room_rows.ravel(), few_rows]),
-        -np.concatenate([instance.space[active].ravel(), most[who, where][few]]),
-        owned[active],
+        instance.price[types] + 1e-7 * instance.price.max() + 1e-9,  # of equal prices, the fewest nodes
+        np.concatenate([np.arange(len(types)).repeat(resources), sellers]),
+        np.concatenate([room_rows[block].ravel(), few_rows[sold]]),
+        -np.concatenate([instance.space[types].ravel(), most[who, where][few][sold]]),
+        owned[types],
     )
     if limits := instance.columns.limits:
         # A row for each limit, in shares of what is left of it. All may be passed alike, at the penalty.
-        left, offers = limits.left, instance.offers[active]
+        left, offers = limits.left, instance.offers[types]
         users, slots = np.nonzero(limits.charges.amount[offers])
         touched, rows = np.unique(limits.charges.limit[offers[users], slots], return_inverse=True)
         uses = limits.charges.amount[offers[users], slots] / left[touched][rows]
@@ -155,8 +183,8 @@ def _solve_over(
         tolls[touched] = np.maximum(-duals[limit_rows], 0) / left[touched]
         overflow = float(answer[-1]) if answer[-1] > 1e-7 else 0.0
     nodes = np.zeros(len(instance.offers))
-    nodes[active] = answer[len(who) : len(who) + len(active)]
-    rates, used = -duals[room_rows], nodes[active] > 1e-9
+    nodes[types] = answer[len(who) : len(who) + len(types)]
+    rates, used = -duals[room_rows], np.bincount(block, nodes[types]) > 1e-9
     if groups == len(group):
         return nodes, duals[group], rates[used], tolls, overflow
     surcharge = np.zeros(most.shape)

@@ -14,6 +14,7 @@ from scheduler.packing.problem import Problem
 from scheduler.state.table import Floats, Ints, Mask
 
 _BLOCK = 256
+_WIDE_CAP, _MOST_WIDE = 10, 6  # in demands, and in caps
 _MOST_SLOT_MEASURES = 12
 Counts = tuple[tuple[int, int], ...]  # units by demand of the problem, in its order
 
@@ -34,6 +35,26 @@ def contents(patterns: Iterable[Pattern]) -> Counter[int]:
         for demand, count in pattern.counts:
             total[demand] += count * times
     return total
+
+
+def with_caps_as_room(problem: Problem) -> Problem:
+    """The linear programs see caps only within a demand, so the few that span many become resources."""
+    spans, lenient = Counter[int](), set()
+    for cap, weight, insists in (share for demand in problem.demands for share in demand.shares):
+        spans[cap] += weight > 0
+        if weight and not insists:
+            lenient.add(cap)
+    wide = [cap for cap, span in spans.most_common() if span > _WIDE_CAP and cap not in lenient][:_MOST_WIDE]
+    if not wide:
+        return problem
+    demands = [
+        replace(each, request=np.append(each.request, [weights.get(cap, 0) for cap in wide]))
+        for each in problem.demands
+        for weights in ({cap: weight for cap, weight, _ in each.shares},)
+    ]
+    slots = np.tile([problem.caps[cap] for cap in wide], (len(problem.room), 1))
+    resources = [*problem.resources, *(f"cap {cap}" for cap in wide)]
+    return replace(problem, resources=resources, room=np.hstack([problem.room, slots]), demands=demands)
 
 
 @dataclass(frozen=True)

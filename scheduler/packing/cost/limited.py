@@ -186,7 +186,7 @@ class _Limited:
         growth = 1.0
         while missing := Counter(taken) - contents(plan):
             needed = instance.most[[instance.positions[demand] for demand in missing]].any(axis=0)
-            rivals = self._rivals(instance, needed)
+            rivals = self._rivals(instance, np.asarray(needed))
             excess, kept = growth * sum(size[demand] * count for demand, count in missing.items()), []
             for demand in reversed(taken):
                 if excess > 1e-12 and demand in rivals:

@@ -12,7 +12,7 @@ from scheduler.packing.charges import NO_LIMIT
 from scheduler.packing.classic import pack_classic
 from scheduler.packing.cost import exact
 from scheduler.packing.cost.fluid import solve_fluid
-from scheduler.packing.cost.instance import Columns, Instance, Pattern, Plan, contents
+from scheduler.packing.cost.instance import Columns, Instance, Pattern, Plan, contents, with_caps_as_room
 from scheduler.packing.cost.limited import pack_within
 from scheduler.packing.cost.rationing import without
 from scheduler.packing.cost.search import CLOSE, Known, prove, solve
@@ -33,7 +33,7 @@ class Packed(NamedTuple):
 
 def pack_cheapest(problem: Problem, limits: PurchaseLimits, effort: float, fee: float = 0) -> Packed:
     """Each node counts as `fee` dearer, up to the lowest price. Nothing is charged to the limits."""
-    columns = Columns.of(problem)
+    columns = Columns.of(with_caps_as_room(problem))
     fee = float(columns.price[columns.price > 0].min(initial=fee))
     price = np.where(_reserved(limits), _PREPAID, 1) * (columns.price + fee)
     is_true_price = np.array_equal(price, columns.price)
@@ -57,7 +57,7 @@ def pack_cheapest(problem: Problem, limits: PurchaseLimits, effort: float, fee: 
     if limits.has_shares:
         return Packed(_bins(_within_shares(columns, pack, limits, effort)), None)
     plan, bound = pack(problem.market.table.everywhere, limits, effort)
-    if bound is None or columns.cost(plan) > bound:
+    if bound is None or columns.cost(plan) > bound + 1e-9:
         classic = _patterns(split_for_variety(problem, pack_classic(problem, copy(limits))))
         if not contents(plan) - contents(classic):
             if contents(classic) - contents(plan):
@@ -131,7 +131,7 @@ def _by_weight(
         if queue:
             # Whatever is still affordable is bought, so that a pod which is refused truly cannot be had.
             plan += _patterns(split_for_variety(problem, pack_classic(problem, limits, Counter(queue))))
-    return plan, bound if is_proved else None
+    return plan, round(bound, 12) if is_proved else None
 
 
 def _independent(
@@ -158,7 +158,7 @@ def _independent(
 
 def lower_bound(problem: Problem, known: Known, limits: PurchaseLimits, effort: float) -> float:
     """For all a problem's units on any offers, within these limits but for the spot shares."""
-    columns, limits = Columns.of(problem), copy(limits)
+    columns, limits = Columns.of(with_caps_as_room(problem)), copy(limits)
     limits.lift_shares()
     wanted = {number: len(demand.units) for number, demand in enumerate(problem.demands)}
     offers = limits.affordable()

@@ -57,7 +57,7 @@ def _within(queue: list[int], weights: Floats) -> list[int]:
     """The first unit, and each other that leaves no sum of weights above 1."""
     if (weights[:, queue].sum(axis=1) <= 1).all():
         return queue
-    taken, by_demand, free = [], weights.T.tolist(), [1 + 1e-9] * len(weights)
+    taken, by_demand, free = list[int](), weights.T.tolist(), [1 + 1e-9] * len(weights)
     for demand in queue:
         after = [room - weight for room, weight in zip(free, by_demand[demand], strict=True)]
         if min(after) >= 0 or not taken:
