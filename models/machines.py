@@ -2,7 +2,17 @@
 
 from datetime import datetime
 
-from models.specs import Named, Resources
+from models.specs import Frozen, Named, Resources
+
+
+class Reservation(Frozen, frozen=True):
+    """Machines that are held for the user, and paid for whether or not they run."""
+
+    id: str
+    instance_type: str
+    zone: str
+    count: int
+    type: str
 
 
 class EC2NodeClass(Named, frozen=True):
@@ -18,6 +28,7 @@ class EC2NodeClass(Named, frozen=True):
     eviction_millionths: Resources = {}
     disk_bytes: int | None = None  # of the volume that the kubelet uses
     instance_store: bool = False  # the kubelet uses a type's local disks, if it has any
+    reservations: tuple[Reservation, ...] = ()
 
 
 class MeasuredSize(Named, frozen=True):

@@ -236,6 +236,7 @@ class Offering(Frozen, frozen=True):
     zone: str | None = None  # None: every zone that the NodePool names
     capacity_type: str = "on-demand"
     count: int | None = None  # the most nodes of it that can exist at once, over all NodePools
+    labels: Labels = {}  # that its nodes have besides their type's
 
 
 class InstanceType(Named, frozen=True):

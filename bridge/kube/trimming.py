@@ -87,7 +87,7 @@ _PARTS: dict[str, dict[str, Any]] = {
     },
     "EC2NodeClass": {
         "spec": _fields("kubelet blockDeviceMappings instanceStorePolicy amiFamily amiSelectorTerms"),
-        "status": _fields("subnets"),
+        "status": _fields("subnets capacityReservations"),
     },
     "PodTemplate": {"template": _fields(metadata=_fields("labels"), spec=_POD_SPEC)},
     "Namespace": {},

@@ -1,11 +1,13 @@
 """The provider's part of a NodePool: where its nodes may start, and what sets their size."""
 
+import re
 from collections import defaultdict
 from typing import Any, Self
 
 from pydantic import Field, ValidationInfo, model_validator
 
 from models import machines
+from models.labels import RESERVATION_COUNTS
 from models.manifests.fields import Count, FieldError, Flag, Text, Word
 from models.manifests.metadata import Manifest
 from models.manifests.quantities import in_units, thousandths
@@ -128,7 +130,28 @@ class Subnet(Shape):
     zone_id: Text = Field("", alias="zoneID")
 
 
+class CapacityReservation(Shape):
+    unread = names("endTime instanceMatchCriteria ownerID")
+    id: Word
+    instance_type: Word
+    availability_zone: Word
+    reservation_type: Word = "default"
+    state: Text = "active"
+
+
+def _reservation_counts(annotations: dict[str, Any]) -> dict[str, int]:
+    counts = {}
+    for part in filter(str.strip, re.split(r"[,\n]", str(annotations.get(RESERVATION_COUNTS) or ""))):
+        if not (found := re.fullmatch(r"\s*([\w-]+)\s*=\s*([0-9]{1,9})\s*", part)):
+            raise FieldError(
+                f"metadata.annotations.{RESERVATION_COUNTS}", 'must be like "cr-0a1b=4, cr-2c3d=10"'
+            )
+        counts[found[1]] = int(found[2])
+    return counts
+
+
 class NodeClassStatus(Shape):
+    capacity_reservations: tuple[CapacityReservation, ...] = ()
     subnets: tuple[Subnet, ...] = ()
 
 
@@ -136,7 +159,26 @@ class EC2NodeClass(Manifest):
     spec: NodeClassSpec | None = None
     status: NodeClassStatus | None = None
 
+    @property
+    def _active(self) -> list[CapacityReservation]:
+        listed = {each.id: each for each in self.status.capacity_reservations} if self.status else {}
+        return [each for _, each in sorted(listed.items()) if each.state == "active"]
+
+    @model_validator(mode="after")
+    def _reservations_have_a_count(self, info: ValidationInfo) -> Self:
+        """Karpenter asks EC2 for it, and does not write it down."""
+        counts = _reservation_counts(self.metadata.annotations)
+        if (unknown := [each.id for each in self._active if each.id not in counts]) and isinstance(
+            info.context, Notes
+        ):
+            info.context.warnings.append(
+                f"its status does not say how large {', '.join(unknown)} is, so it counts as one node; "
+                f'annotate it with {RESERVATION_COUNTS}: "{unknown[0]}=COUNT"'
+            )
+        return self
+
     def record(self) -> machines.EC2NodeClass:
+        counts = _reservation_counts(self.metadata.annotations)
         subnets = self.status.subnets if self.status else ()
         sizing = self.spec.model_dump(exclude_defaults=True) if self.spec else {}
         return machines.EC2NodeClass(
@@ -145,4 +187,14 @@ class EC2NodeClass(Manifest):
             sizing=digest(sizing) if sizing else "",
             uid=self.metadata.uid,
             **(self.spec.sizes() if self.spec else {}),
+            reservations=tuple(
+                machines.Reservation(
+                    each.id,
+                    each.instance_type,
+                    each.availability_zone,
+                    counts.get(each.id, 1),
+                    each.reservation_type,
+                )
+                for each in self._active
+            ),
         )

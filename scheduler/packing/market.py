@@ -99,12 +99,12 @@ class Market:
         self.asked = asked
         self._cut_short = cut_short(self.pools, state.all(InstanceType).values(), asked)
         aside = {(each.instance_type, each.zone, each.capacity_type) for each in state.all(SetAside).values()}
-        self.subnets = {pool.name: own.zones for pool in self.pools if (own := node_class(state, pool))}
+        classes = {pool.name: own for pool in self.pools if (own := node_class(state, pool))}
         types = state.all(InstanceType).values()
         self.offers = [
             offer
             for offer in Overlays.of(state).applied(
-                offers(self.pools, types, state.settings.node_fee, asked, self.subnets)
+                offers(self.pools, types, state.settings.node_fee, asked, classes)
             )
             if (offer.type.name, offer.zone, offer.capacity_type) not in aside
         ]

@@ -19,9 +19,11 @@ from models.labels import (
     aliases,
     karpenter_labels,
 )
+from models.machines import EC2NodeClass
 from models.overlays import NodeOverlay, overlaid_price
 from models.records import InstanceType, NodePool, Offering
 from models.specs import Labels, Requirement, Resources
+from scheduler.packing.reservations import with_reservations
 from scheduler.state.selectors import admits, matches, well_formed
 
 # Labels that describe a machine. A NodePool can choose among them, but cannot make one up.
@@ -30,7 +32,6 @@ _USER_DOMAINS = ("node-restriction.kubernetes.io", "node-role.kubernetes.io")
 _MOST_LABEL_CHOICES = 64
 
 Asked = Mapping[str, list[str]]  # the values that pending pods select, for the labels that pools leave open
-Subnets = Mapping[str, str]  # the zones of a pool's node class, each with its id; empty for any zone
 
 
 class Offer(NamedTuple):
@@ -140,10 +141,14 @@ def pool_rules(pool: NodePool) -> list[Requirement]:
 
 
 def candidates(
-    pool: NodePool, types: Iterable[InstanceType], node_fee: float, asked: Asked, subnets: Subnets
+    pool: NodePool,
+    types: Iterable[InstanceType],
+    node_fee: float,
+    asked: Asked,
+    node_class: EC2NodeClass | None,
 ) -> Iterator[Offer]:
     """What the pool would launch if it had no requirements to meet."""
-    types = list(types)
+    types, subnets = with_reservations(types, node_class), node_class.zones if node_class else {}
     known = {key for each in types for key in each.labels} | ({ZONE_ID} if any(subnets.values()) else set())
     choices = _label_choices(pool, known, asked)
     zones: list[str | None] = [*(_named_values(pool, ZONE) or sorted(subnets))] or [None]
@@ -161,6 +166,7 @@ def candidates(
                 if (zone, offering.capacity_type) not in seen and (not subnets or zone in subnets):
                     seen.add((zone, offering.capacity_type))
                     labels = base | {CAPACITY_TYPE: offering.capacity_type} | ({ZONE: zone} if zone else {})
+                    labels |= offering.labels
                     if zone and subnets.get(zone):
                         labels[ZONE_ID] = subnets[zone]
                     for chosen in choices:
@@ -174,13 +180,13 @@ def offers(
     types: Iterable[InstanceType],
     node_fee: float,
     asked: Asked,
-    subnets: Mapping[str, Subnets],
+    classes: Mapping[str, EC2NodeClass],
 ) -> list[Offer]:
-    """Cheapest first. The subnets are by NodePool."""
+    """Cheapest first. The node classes are by NodePool."""
     types, found = list(types), []
     for pool in pools:
         rules = tuple(pool_rules(pool))
-        possible = candidates(pool, types, node_fee, asked, subnets.get(pool.name, {}))
+        possible = candidates(pool, types, node_fee, asked, classes.get(pool.name))
         found += [offer for offer in possible if matches(rules, offer.labels)]
     return cheapest_first(found)
 

@@ -15,11 +15,8 @@ from scheduler.state.selectors import matches
 
 def _possible(state: ClusterState) -> list[Offer]:
     """As in Karpenter, overlays can conflict over a type that a NodePool's requirements rule out."""
-    found: list[Offer] = []
-    for pool in node_pools(state).values():
-        own = node_class(state, pool)
-        found += candidates(pool, state.all(InstanceType).values(), 0, {}, own.zones if own else {})
-    return found
+    types, pools = state.all(InstanceType).values(), node_pools(state).values()
+    return [offer for pool in pools for offer in candidates(pool, types, 0, {}, node_class(state, pool))]
 
 
 class Overlays:

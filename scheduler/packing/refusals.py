@@ -84,8 +84,8 @@ def _pool_cause(pod: PodClass, pool: NodePool, fitting: Fitting) -> str:
 
 
 def _unmet_requirement(pool: NodePool, fitting: Fitting) -> str:
-    types, subnets = fitting.state.all(InstanceType).values(), fitting.market.subnets.get(pool.name, {})
-    left = [offer.labels for offer in candidates(pool, types, 0, {}, subnets)]
+    types, own = fitting.state.all(InstanceType).values(), node_class(fitting.state, pool)
+    left = [offer.labels for offer in candidates(pool, types, 0, {}, own)]
     for rule in pool_rules(pool):
         if left and not (left := [labels for labels in left if admits(rule, labels.get(rule.key))]):
             cause = f"NodePool {pool.name} admits no instance type, as none is left after {describe(rule)}"

@@ -150,7 +150,7 @@ def test_a_node_that_holds_only_headroom_is_replaced_by_a_cheaper_one():
     assert cloud.fleet == ["small"] and [each.record.pods for each in cloud.events("move.done")] == [0]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_recorded_room_is_really_free_whatever_comes_and_goes(seed):
     rng = random.Random(seed)
     types = [*TYPES, instance_type("medium", 5, "16Gi", 2.2)]

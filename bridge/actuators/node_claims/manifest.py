@@ -16,6 +16,7 @@ from models.labels import (
     INSTANCE_TYPE,
     NODE_POOL,
     PLANNED_NODE,
+    RESERVATION_ID,
     RESERVED,
     ZONE,
     ZONE_ID,
@@ -65,6 +66,8 @@ def claim_manifest(
     # Without the node class, nothing tells which id goes with a zone, so only one of the two is named.
     if ZONE not in pinned and node.purchase.labels.get(ZONE_ID, ANY_VALUE) != ANY_VALUE:
         pinned[ZONE_ID] = node.purchase.labels[ZONE_ID]
+    if RESERVATION_ID in node.labels and len(options) == 1:  # another type has another reservation
+        pinned[RESERVATION_ID] = node.labels[RESERVATION_ID]
     chosen = {INSTANCE_TYPE: list(options)} | {key: [value] for key, value in pinned.items()}
     annotations = {
         **written.get("annotations", {}),

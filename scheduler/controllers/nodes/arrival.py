@@ -26,6 +26,8 @@ _PASSING_TAINTS = (
     "node.cloudprovider.kubernetes.io/uninitialized",
     "karpenter.sh/unregistered",
 )
+# Karpenter changes a node's label so when its reservation ends.
+_LAPSED = ("reserved", "on-demand")
 
 
 class Arrivals:
@@ -58,7 +60,16 @@ class Arrivals:
             self._request.warnings.append(
                 f"Skipped the {PLANNED_NODE} label of Node {node.name}: no node of that name is awaited"
             )
-        self._state.put("node.applied", replace(node, purchase=before and before.purchase), self._request.id)
+        purchase = before and before.purchase
+        if (
+            before
+            and purchase
+            and (before.labels.get(CAPACITY_TYPE), node.labels.get(CAPACITY_TYPE)) == _LAPSED
+        ):
+            purchase = self._real_purchase(purchase, node, before)
+        self._state.put("node.applied", replace(node, purchase=purchase), self._request.id)
+        if before:
+            end_if_empty(self._state, before, self._request.id)
         if before and before.purchase and before.purchase.listed and node.allocatable != before.allocatable:
             # It may have been measured before all its devices were reported.
             measure(self._cycle, self._request, self._state.all(Node)[node.name], only_growth=True)
