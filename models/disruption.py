@@ -6,6 +6,7 @@ from typing import Literal
 from models.specs import Frozen, Named, Pace, PodSpec, Resources, Selector
 
 Reason = Literal["Consolidation", "Drift", "Expiry", "Interruption"]
+EvictionReason = Literal[Reason, "Preemption"]
 BudgetReason = Literal["Empty", "Drifted", "Underutilized"]
 Drain = Literal["Begun", "CalledOff"]
 
@@ -74,10 +75,13 @@ class Move(Named, frozen=True):
 
 
 class Eviction(Named, frozen=True):
-    """One pod's part in a move, under the pod's name. It holds room on the target for the pod's successor."""
+    """One pod's part in a move, under the pod's name. It holds room on the target for the pod's successor.
 
-    reason: Reason
-    move: str
+    A victim of preemption has no target, and its successor is placed like any pod.
+    """
+
+    reason: EvictionReason
+    move: str  # what it is for: under Preemption, the preemptor
     node: str  # that the pod leaves
     target: str
     spec: PodSpec  # whole, since the room is still held when the last pod of its class has gone
@@ -90,6 +94,22 @@ class Eviction(Named, frozen=True):
     @property
     def held_node(self) -> str | None:
         return self.target if self.target and not self.successor and self.phase != "Done" else None
+
+
+class Nomination(Named, frozen=True):
+    """Holds room for the waiting pod of this name while others leave. Another scheduler may have made it."""
+
+    node: str  # empty once it has lapsed, and only remembers what was tried
+    spec: PodSpec
+    arrival: int  # the pod's, which tells it from a later one of its name
+    victims: tuple[str, ...] = ()  # that it waits for
+    group: str = ""  # those that share one are placed together or not at all
+    evicted: tuple[str, ...] = ()  # under its earlier nominations
+    barred: tuple[str, ...] = ()  # the nodes on which an eviction for it was refused
+
+    @property
+    def held_node(self) -> str | None:
+        return self.node or None
 
 
 class EvictionFailure(Named, frozen=True):

@@ -17,6 +17,7 @@ from models.disruption import (
     Move,
     NodeActivity,
     NodePoolPolicy,
+    Nomination,
     PodDisruptionBudget,
 )
 from models.headroom import CapacityBuffer, Headroom, PodTemplate
@@ -107,10 +108,12 @@ class Waiting(Frozen, frozen=True):
     retry: bool = False  # an extender or another pending pod is the cause, so it is tried again on a timer
     obstacle: Obstacle = ""  # what the refusal rests on, if it holds even for the pod alone
     full_pools: tuple[str, ...] = ()  # of a sandbox that says "*": the pools that lack nothing but room
+    preemption: str = ""  # why it did not help, or what the pod now waits for
 
     @property
     def message(self) -> str:
-        return f"{self.verdict.removesuffix('.')}. {self.refusal}" if self.refusal else self.verdict
+        told = f"{self.verdict.removesuffix('.')}. {self.refusal}" if self.refusal else self.verdict
+        return f"{told.removesuffix('.')}. preemption: {self.preemption}" if self.preemption else told
 
 
 class Recycling(Frozen, frozen=True):
@@ -159,9 +162,10 @@ class Pod(Named, frozen=True):
     backoff: Backoff | None = None
     condemned: str = ""  # why the bridge is to delete it; it counts as terminating until it is gone
     stray: bool = False  # Podstow made it, but this ledger did not or has deleted it: it only takes room
-    evicting: str = ""  # the move for which it has been asked to leave
-    started: datetime | None = None  # input too; kept only where do-not-disrupt is a duration
+    evicting: str = ""  # the move or preemptor for which it has been asked to leave
+    started: datetime | None = None  # input too
     admitted: bool = False  # input only: it has passed admission, though it has no uid or node to show it
+    nominated: str = ""  # input: status.nominatedNodeName
 
     @property
     def is_parked(self) -> bool:
@@ -282,6 +286,7 @@ class Cluster(Named, frozen=True):
     rollout_surge: bool = False
     max_spot_share: float = 1.0  # of a NodePool's cpu, in one spot offering
     preference_cost: float = 0.1
+    preemption: Literal["Never", "LastResort", "First"] = "Never"
 
 
 class Bridge(Named, frozen=True):
@@ -292,6 +297,7 @@ class Bridge(Named, frozen=True):
     ledger_id: str = ""  # tells this ledger's pods from those of one that was lost or cleared
     observe: bool = False  # nothing that is decided is carried out
     evicts: bool = False  # it has the rights to carry out moves
+    preempts: bool = False  # it has the right to delete victims
 
 
 class Template(Frozen, frozen=True):
@@ -315,6 +321,7 @@ class Pool(Named, frozen=True):
     update_pace: Pace = Pace()
     recycle: Literal["Delete", "Restart", "Noop"] = "Delete"
     uid: str = ""
+    preemptible: bool = False  # a pod that a sandbox holds may be a victim
 
 
 class PoolStatus(Named, frozen=True):
@@ -420,6 +427,7 @@ class OpenRequest(Named, frozen=True):
     sandboxes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     buffers: tuple[str, ...] = ()
+    evictions: tuple[tuple[str, str, str], ...] = ()  # each victim, its node and its preemptor
 
 
 Record = (
@@ -469,6 +477,7 @@ Record = (
     | NodePoolPolicy
     | Move
     | Eviction
+    | Nomination
     | EvictionFailure
     | Interruption
     | NodeActivity

@@ -20,6 +20,8 @@ from scheduler.controllers.sandboxes.reconcile import Sandboxes
 from scheduler.controllers.volumes import Volumes
 from scheduler.controllers.workloads import Workloads
 from scheduler.disruption.moves import Moves
+from scheduler.disruption.preemption.controller import Preemption
+from scheduler.disruption.preemption.nominations import Nominations
 from scheduler.disruption.starting import take_search
 from scheduler.disruption.successors import Successors
 from scheduler.disruption.watch import Watch, search_at
@@ -202,7 +204,9 @@ def _controllers(cycle: Cycle, sandboxes: Sandboxes) -> list[Controller]:
         sandboxes,
         Volumes(cycle),
         Successors(cycle),
+        Nominations(cycle),
         Placer(cycle),
+        Preemption(cycle),
         Buffers(cycle),
         Moves(cycle),
         Shortcuts(cycle),

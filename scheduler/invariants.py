@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from datetime import timedelta
 
 from models.batches import Event
-from models.disruption import Eviction, Move, NodePoolPolicy, PodDisruptionBudget
+from models.disruption import Eviction, Move, NodePoolPolicy, Nomination, PodDisruptionBudget
 from models.labels import CAPACITY_TYPE, INSTANCE_TYPE, NODE_POOL, ZONE
 from models.records import (
     SETTINGS_NAME,
@@ -20,11 +20,13 @@ from models.records import (
     NodePool,
     Pod,
     Pool,
+    PriorityClass,
     Record,
 )
 from models.specs import PodSpec
 
 _DECISIONS = ("pod.placed", "pod.packed")
+_SYSTEM_PRIORITIES = {"system-node-critical": 2_000_001_000, "system-cluster-critical": 2_000_000_000}
 _MAKE_SUCCESSORS = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "Rollout", "Pool")
 
 
@@ -56,16 +58,24 @@ class InvariantChecker:
         self._pool_sizes = Counter[str]()
         self._holders: defaultdict[str, set[str]] = defaultdict(set)
         self._handed_out: set[str] = set()
+        self._classes: dict[str, PriorityClass] = {}
         self._budgets: dict[str, PodDisruptionBudget] = {}
         # Pods that no move has asked to leave, by spec and readiness.
         self._running = Counter[tuple[str, bool]]()
         self._moving: dict[str, str] = {}  # closed nodes and planned evictions, each with its move
+        self._unrewarded: dict[str, str] = {}  # a victim of each preemptor that has yet to be given room
+        self._victims: set[str] = set()  # those that are asked to leave, and have not begun to
+        self._awaited = Counter[str]()  # by how many nominations each victim is
 
     def see(self, event: Event) -> Iterator[str]:
         """Take one event in, and give the breaches that it makes."""
         before, record = self.records.pop((event.kind, event.name), None), event.record
         if isinstance(before, Pod) and event.type in ("pod.evicting", "pod.evicted"):
-            yield from self._evicts(before)
+            if event.detail and event.detail.get("reason") == "Preemption":
+                bars = self._preempts(before, event.detail["for"])
+                yield from (f"pod {before.name} was preempted though {each}" for each in bars)
+            else:
+                yield from self._evicts(before)
         elif isinstance(record, Eviction) and event.type == "eviction.done":
             yield from self._replaces(before, record)
         if isinstance(record, Pod) and record.spec not in self._specs:
@@ -75,6 +85,8 @@ class InvariantChecker:
             self.records[event.kind, event.name] = record
         self._count(before, -1)
         self._count(record, 1)
+        if self._unrewarded and event.type in ("pod.placed", "nomination.made"):
+            self._unrewarded.pop(event.name, None)
         if isinstance(record, Pod) and event.type in _DECISIONS:
             if record.is_parked:
                 yield f"pod {record.name} was given a node while it was a stray, or backing off"
@@ -94,6 +106,12 @@ class InvariantChecker:
             if len(holders := self._holders.get(pod, ())) > 1:
                 yield f"pod {pod} is held by {' and '.join(sorted(holders))}"
         self._handed_out.clear()
+        for preemptor, victim in sorted(self._unrewarded.items()):
+            yield f"pod {victim} was preempted for {preemptor}, which was given no room"
+        self._unrewarded.clear()
+        for victim in sorted(each for each in self._victims if not self._awaited[each]):
+            self._victims.remove(victim)
+            yield f"pod {victim} is still asked to leave, though no preemptor waits for it"
         for what, name in sorted(self._moving.items()):
             if not (isinstance(move := self.records.get(("Move", name)), Move) and move.phase == "Moving"):
                 del self._moving[what]
@@ -105,6 +123,8 @@ class InvariantChecker:
                 self._pool_sizes[record.pool] += sign
             if record.node is not None and not record.phase:
                 spec = self._specs[record.spec]
+                if "/" in record.evicting and not spec.terminating:  # a move's name has no namespace
+                    (self._victims.add if sign > 0 else self._victims.discard)(record.name)
                 amounts = {name: sign * amount for name, amount in (spec.requests | {"pods": 1}).items()}
                 self._requested[record.node].update(amounts)
                 if spec.controller.startswith("DaemonSet/"):
@@ -113,13 +133,21 @@ class InvariantChecker:
                     self._running[key := (record.spec, record.ready)] += sign
                     if not self._running[key]:
                         del self._running[key]
+        elif isinstance(record, Nomination):
+            self._hold(record, sign)
+            for victim in record.victims:
+                self._awaited[victim] += sign
+                if not self._awaited[victim]:
+                    del self._awaited[victim]
         elif isinstance(record, Eviction):
-            if record.held_node:
-                held = record.spec.requests | {"pods": 1}
-                self._requested[record.held_node].update({name: sign * each for name, each in held.items()})
+            self._hold(record, sign)
             self._note_move(
                 f"the eviction of {record.name}", record.move, sign > 0 and record.phase == "Planned"
             )
+        elif isinstance(record, PriorityClass):
+            self._classes.pop(record.name, None)
+            if sign > 0:
+                self._classes[record.name] = record
         elif isinstance(record, PodDisruptionBudget):
             self._budgets.pop(record.name, None)
             if sign > 0:
@@ -138,6 +166,40 @@ class InvariantChecker:
             self._handed_out.update(record.pods)
             for pod in record.pods:
                 (self._holders[pod].add if sign > 0 else self._holders[pod].discard)(record.name)
+
+    def _hold(self, hold: Eviction | Nomination, sign: int) -> None:
+        if hold.held_node:
+            held = hold.spec.requests | {"pods": 1}
+            self._requested[hold.held_node].update({name: sign * each for name, each in held.items()})
+
+    def _preempts(self, victim: Pod, name: str) -> Iterator[str]:
+        """What forbade it. That the preemptor gets room is checked at the end of the batch."""
+        settings, preemptor = self.records.get(("Cluster", SETTINGS_NAME)), self.records.get(("Pod", name))
+        if not isinstance(settings, Cluster) or settings.preemption == "Never":
+            yield "preemption was off"
+        if not isinstance(preemptor, Pod) or preemptor.node or preemptor.phase:
+            yield f"{name} did not wait for a node"
+            return
+        self._unrewarded[name] = victim.name
+        if not self._outranks(preemptor, victim):
+            yield f"its priority was not below that of {name}"
+        past = self.records.get(("Nomination", name))
+        if victim.evicting or (isinstance(past, Nomination) and victim.name in past.evicted):
+            yield "it had been evicted already"
+        pool = self.records.get(("Pool", victim.pool or ""))
+        if (holders := self._holders.get(victim.name)) and not (isinstance(pool, Pool) and pool.preemptible):
+            yield f"sandbox {min(holders)} held it"
+
+    def _outranks(self, preemptor: Pod, victim: Pod) -> bool:
+        return self._priority(self._specs[preemptor.spec]) > self._priority(self._specs[victim.spec])
+
+    def _priority(self, spec: PodSpec) -> int:
+        if spec.priority is not None:
+            return spec.priority
+        if not spec.priority_class:
+            return min((each.value for each in self._classes.values() if each.global_default), default=0)
+        found = self._classes.get(spec.priority_class)
+        return found.value if found else _SYSTEM_PRIORITIES.get(spec.priority_class, 0)
 
     def _note_move(self, what: str, move: str, present: bool) -> None:
         self._moving.pop(what, None)

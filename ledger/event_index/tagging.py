@@ -179,7 +179,7 @@ def _own_tags(record: Record) -> Iterator[Tag]:
 
 
 def _eviction_tags(eviction: Eviction) -> Iterator[Tag]:
-    yield from (("node", eviction.node), ("node", eviction.target))
+    yield from (("node", name) for name in (eviction.node, eviction.target) if name)
     yield from (("label", f"{key}={value}") for key, value in eviction.spec.labels.items())
     if eviction.successor:
         yield "successor", eviction.successor

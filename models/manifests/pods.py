@@ -1,7 +1,7 @@
 """Pods. A request may hold very many of few classes, so what they share is validated once."""
 
 from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import cache
 from typing import Annotated, Any, Literal, NotRequired
 
@@ -24,7 +24,6 @@ from models.specs import PodSpec, digest
 
 _MIRROR = "kubernetes.io/config.mirror"
 _OTHERS_READ = (DO_NOT_DISRUPT, SAFE_TO_EVICT)
-_NOMINATED = "status.nominatedNodeName is not honoured, so that node is neither tried first nor kept for it"
 
 
 class _OwnMetadata(TypedDict):
@@ -45,7 +44,7 @@ class _Condition(TypedDict, total=False):
 class _OwnStatus(TypedDict, total=False):
     phase: Literal["Pending", "Running", "Succeeded", "Failed", "Unknown", ""] | None
     conditions: list[_Condition] | None
-    nominatedNodeName: str | None
+    nominatedNodeName: Text | None
 
 
 class _OwnFields(TypedDict):
@@ -102,12 +101,11 @@ class PodReader:
             phase=phase if phase in ("Succeeded", "Failed") else None,
             ready=phase == "Running" and any(map(_says_ready, conditions)),
         )
-        if status and isinstance(spec.do_not_disrupt, timedelta):
+        if status and raw["status"].get("startTime"):
             pod = replace(pod, started=_time(raw, "status", "startTime"))
-        warnings = alike.warnings
-        if status and status.get("nominatedNodeName") and not node and not pod.phase:
-            warnings = [*warnings, _NOMINATED]
-        return _in_pool(pod, spec, raw) if spec.labels.get(POOL_NAME) else pod, warnings
+        if status and (nominated := status.get("nominatedNodeName")) and not node and not pod.phase:
+            pod = replace(pod, nominated=nominated)
+        return _in_pool(pod, spec, raw) if spec.labels.get(POOL_NAME) else pod, alike.warnings
 
 
 def _says_ready(condition: _Condition) -> bool:

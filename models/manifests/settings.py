@@ -112,6 +112,7 @@ class ClusterSpec(Own):
     )
     consolidation: Literal["Never", "Advise", "Act"] = _DEFAULTS.consolidation
     consolidation_window: ConsolidationWindow | None = None
+    preemption: Literal["Never", "LastResort", "First"] = _DEFAULTS.preemption
     eviction_cost: Money = _DEFAULTS.eviction_cost
     preference_cost: Money = _DEFAULTS.preference_cost
 
@@ -143,6 +144,7 @@ class Cluster(Manifest):
             consolidation=spec.consolidation,
             consolidation_idle=window.idle,
             consolidation_max=window.max,
+            preemption=spec.preemption,
             eviction_cost=spec.eviction_cost,
             preference_cost=spec.preference_cost,
             node_fee=spec.node_fee,

@@ -9,7 +9,7 @@ from operator import itemgetter
 
 from msgspec.structs import replace
 
-from models.disruption import Eviction
+from models.disruption import Eviction, Nomination
 from models.records import InstanceType, Pod, Waiting
 from scheduler.controllers import Controller, retries
 from scheduler.controllers.lookahead import KEPT, contenders, plan_domains
@@ -64,6 +64,8 @@ def _untried(entries: list[Entry]) -> set[str]:
 
 def _same_answer(one: Waiting, other: Waiting) -> bool:
     """The numbers of nodes may differ. To write them again would cost each change the whole backlog."""
+    if one.preemption:
+        other = replace(other, preemption=one.preemption)
     if not one.reasons or one.reasons.keys() != other.reasons.keys():
         return one == other
     return replace(one, verdict=other.verdict, reasons=other.reasons) == other
@@ -262,6 +264,8 @@ class Placer(Controller):
         """Add where the pod stands with the packer."""
         state, before = self._state, pod.waiting
         if not state.all(InstanceType) or self._awaits_held_room(pod_class):
+            return verdict
+        if (nomination := state.all(Nomination).get(pod.name)) and nomination.node:
             return verdict
         if before and before.refusal and (standing := self._second_look.refusal(pod_class, before)):
             return replace(verdict, refusal=standing[0], obstacle=standing[1])

@@ -77,6 +77,8 @@ class Blockers:
             return self._failure(node, timedelta(seconds=10))
         if not is_running(node, self._state) or node.name in self._state.index.moves.targets:
             return Blocker("under way", "it is starting, or a move is bringing pods to it")
+        if nominees := self._state.index.nominated.of(node.name):
+            return Blocker("under way", f"it holds room for the preemptor {min(nominees)}")
         return self.lasting(node) or next(filter(None, self._passing(node, reason)), None)
 
     def lasting(self, node: Node) -> Blocker | None:

@@ -7,6 +7,7 @@ from models.records import Node
 from scheduler.controllers.nodes.removal import remove_node, set_aside
 from scheduler.disruption.moves import call_off, fail
 from scheduler.disruption.pod_budgets import has_left
+from scheduler.disruption.preemption.nominations import give_up_on
 from scheduler.disruption.watch import search_now
 from scheduler.framework.cycle import Cycle, RequestState
 from scheduler.state.bridging import consolidation
@@ -54,6 +55,9 @@ def fail_eviction(cycle: Cycle, request: RequestState, report: EvictionFailure) 
         request.warnings.append(f"EvictionFailure {report.name}: that eviction no longer stands")
         return
     cause = f"{report.name} could not be evicted" + (f": {report.reason}" if report.reason else "")
+    if eviction.reason == "Preemption":
+        give_up_on(state, eviction, cause)
+        return
     move = state.all(Move)[eviction.move]
     if move.reason == "Interruption":
         # The other pods must leave all the same, and another move would buy for this one in vain.

@@ -98,7 +98,7 @@ class Successors(Controller):
             if is_leaving:
                 state.remove("eviction.cancelled", eviction, detail={"cause": "the pod left by itself"})
         elif eviction.phase == "Evicting" and (pod is None or is_gone or not pod.evicting):
-            if eviction.successor:
+            if eviction.successor or eviction.reason == "Preemption":
                 finish(cycle, eviction)
             else:
                 state.put("eviction.gone", replace(eviction, phase="Gone", deadline=cycle.now + HELD_FOR))

@@ -34,19 +34,21 @@ class RequestState:
     sandboxes: dict[str, None] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     buffers: tuple[str, ...] = ()
+    evictions: list[tuple[str, str, str]] = field(default_factory=list)
 
     @classmethod
     def reopen(cls, record: OpenRequest) -> "RequestState":
         pods, pools, sandboxes = (
             dict.fromkeys(names) for names in (record.pods, record.pools, record.sandboxes)
         )
-        return cls(
-            record.name, record.revision, pods, pools, sandboxes, list(record.warnings), record.buffers
-        )
+        warnings, evictions = list(record.warnings), list(record.evictions)
+        return cls(record.name, record.revision, pods, pools, sandboxes, warnings, record.buffers, evictions)
 
     def record(self) -> OpenRequest:
         names = tuple(self.pods), tuple(self.pools), tuple(self.sandboxes)
-        return OpenRequest(self.id, self.revision, *names, tuple(self.warnings), self.buffers)
+        return OpenRequest(
+            self.id, self.revision, *names, tuple(self.warnings), self.buffers, tuple(self.evictions)
+        )
 
 
 @dataclass

@@ -23,3 +23,8 @@ def priority(spec: PodSpec, state: ClusterState) -> int:
         return spec.priority
     found = priority_class(spec, state)
     return found.value if found else 0
+
+
+def never_preempts(spec: PodSpec, state: ClusterState) -> bool:
+    found = priority_class(spec, state)
+    return spec.never_preempts or bool(found and found.never_preempts)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from models.disruption import Eviction
+from models.disruption import Eviction, Nomination
 from models.labels import CAPACITY_TYPE, INSTANCE_TYPE, NODE_POOL, ZONE
 from models.records import Bridge, InstanceType, Node, PersistentVolume, Pod, Record, SetAside
 from scheduler.framework.refusal import ANY_NODE, Change, Hint, hints, pod_topics, term_topics
@@ -61,9 +61,13 @@ class Changes:
                     self._landed.add(classes[now[1]])
                 if type(after) is Pod and after.node is None and after.waiting is None:
                     self.moved.add(classes[after.spec])
-            elif event.kind == "Eviction":
-                held = after.held_node if type(after) is Eviction else None
-                if type(before) is Eviction and before.held_node and before.held_node != held:
+            elif event.kind in ("Eviction", "Nomination"):
+                held = after.held_node if isinstance(after, Eviction | Nomination) else None
+                if (
+                    isinstance(before, Eviction | Nomination)
+                    and before.held_node
+                    and before.held_node != held
+                ):
                     self.freed_nodes.add(before.held_node)
                     self._left.add(state.index.hold_class(before))
             elif event.kind == "Node":

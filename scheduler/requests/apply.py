@@ -33,6 +33,7 @@ from scheduler.controllers.placer import is_ours
 from scheduler.controllers.sandboxes import apply as sandboxes
 from scheduler.controllers.workloads import expand_workloads
 from scheduler.disruption.adoption import adopt_launched
+from scheduler.disruption.preemption.nominations import adopt_nominations
 from scheduler.disruption.reports import fail_eviction, interrupt
 from scheduler.framework.cycle import Cycle, Forbidden, RequestState
 from scheduler.packing.overlays import Overlays
@@ -40,7 +41,7 @@ from scheduler.requests.admitting import admit_again, admit_sent
 from scheduler.requests.headroom import cover_buffers
 from scheduler.state import ClusterState
 from scheduler.state.admission import RULE_KINDS
-from scheduler.state.bridging import as_bridged, consolidation, is_bridged
+from scheduler.state.bridging import as_bridged, consolidation, is_bridged, preemption
 from scheduler.state.node_pools import node_pools
 
 _APPLIED_APART = (
@@ -132,6 +133,7 @@ def apply_request(cycle: Cycle, request: RequestState, changes: Changes, config:
             interrupt(cycle, request, record)
         elif isinstance(record, EvictionFailure):
             fail_eviction(cycle, request, record)
+    adopt_nominations(cycle, request, [pod.name for pod in pods if pod.nominated])
     expand_workloads(cycle, request, state.journal[start:], changes.apply)
     profile = cycle.profile
     arrivals.recheck(profile)
@@ -186,6 +188,11 @@ def _apply(cycle: Cycle, request: RequestState, record: Record, config: Config) 
         request.warnings.append(
             "Cluster: consolidation: Act only advises, since the bridge observes or lacks the right to evict."
             " The role in deploy/components/evictions grants that"
+        )
+    if isinstance(record, Cluster) and record.preemption != preemption(state):
+        request.warnings.append(
+            "Cluster: preemption stays off while the bridge observes or lacks the right to delete pods."
+            " The role in deploy/components/preemption grants that"
         )
 
 

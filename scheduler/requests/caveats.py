@@ -1,14 +1,13 @@
 """Warnings for the rules that we cannot honour and that only the cluster's state reveals."""
 
 from models.records import Pod
-from models.specs import PodSpec
 from models.warnings import Warnings
 from scheduler.framework.cycle import RequestState
-from scheduler.framework.priority import priority, priority_class
+from scheduler.framework.priority import never_preempts, priority, priority_class
 from scheduler.framework.profile import Profile
 from scheduler.placement.filters.volumes import is_unchecked
 from scheduler.state import ClusterState
-from scheduler.state.bridging import is_bridged
+from scheduler.state.bridging import is_bridged, preemption
 
 
 def caveats(state: ClusterState, request: RequestState, profile: Profile) -> tuple[str, ...]:
@@ -30,7 +29,7 @@ def caveats(state: ClusterState, request: RequestState, profile: Profile) -> tup
             warnings.add(
                 f"there is no PriorityClass {spec.priority_class}, so the priority is 0", f"Pod {name}"
             )
-        if pod.waiting and _may_preempt(spec, state):
+        if pod.waiting and preemption(state) == "Never" and not never_preempts(spec, state):
             if lowest is None:
                 placed = (each.spec for each in state.index.placed)
                 lowest = min((priority(each, state) for each in placed), default=2**31)
@@ -38,12 +37,5 @@ def caveats(state: ClusterState, request: RequestState, profile: Profile) -> tup
                 each.resolvable and each.reason in pod.waiting.reasons
                 for each in profile.refusals(state.index.classes[pod.spec])
             ):
-                warnings.add(
-                    "preemption is not honoured, so no pod of lower priority makes way", f"Pod {name}"
-                )
+                warnings.add("preemption is off, so no pod of lower priority makes way", f"Pod {name}")
     return warnings.lines()
-
-
-def _may_preempt(spec: PodSpec, state: ClusterState) -> bool:
-    found = priority_class(spec, state)
-    return not spec.never_preempts and not (found and found.never_preempts)

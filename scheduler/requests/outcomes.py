@@ -78,7 +78,10 @@ def result(state: ClusterState, request: RequestState, profile: Profile) -> Resu
         "warnings": list(
             dict.fromkeys((*request.warnings, *caveats(state, request, profile), *_unmet(state, bought)))
         ),
-        "evictions": [],
+        "evictions": [
+            {"pod": victim, "node": node, "reason": "Preemption", "for": preemptor}
+            for victim, node, preemptor in request.evictions
+        ],
     }
     if request.buffers:
         told["headroom"] = list(map(headroom.report, kept))

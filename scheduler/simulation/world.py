@@ -88,6 +88,7 @@ class World:
         return (
             isinstance(done := event.record, Eviction)
             and done.phase == "Done"
+            and done.reason != "Preemption"
             and done.spec.controller.startswith("Pool/")
         )
 
@@ -162,9 +163,10 @@ class World:
             self._reclaimed.append(Reference("Node", name))
 
     def _evict(self, name: str) -> None:
-        """The pod ends at once, and its controller makes another of the same name."""
+        """The pod ends at once, and its controller makes another of the same name. A pool makes its own."""
         if (pod := self._state.all(Pod).get(name)) and pod.evicting:
-            self._returning.add(name)
             self._deleted.append(Reference("Pod", name))
             self._applied = [each for each in self._applied if (each.kind, each.name) != ("Pod", name)]
-            self._applied.append(Pod(name, pod.spec, maker=pod.maker, admitted=True))
+            if self._state.specs[pod.spec].controller and not pod.pool:
+                self._returning.add(name)
+                self._applied.append(Pod(name, pod.spec, maker=pod.maker, admitted=True))

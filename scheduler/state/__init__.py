@@ -156,9 +156,12 @@ class ClusterState:
         self._pretended += self.journal
         self.journal = []
 
+    def uncommitted(self) -> list[Entry]:
+        return self._pretended + self.journal
+
     def rollback(self) -> None:
         """Go back to the last commit."""
-        self.journal = self._pretended + self.journal
+        self.journal = self.uncommitted()
         self._undo(0, self._committed_counters)
         self._settle(self._committed_revision)
 

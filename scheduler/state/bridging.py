@@ -20,6 +20,12 @@ def consolidation(state: ClusterState) -> str:
     return "Advise" if asked == "Act" and bridge and (bridge.observe or not bridge.evicts) else asked
 
 
+def preemption(state: ClusterState) -> str:
+    """The setting in force. No victim is chosen for a bridge that would not delete it."""
+    bridge = state.all(Bridge).get(SETTINGS_NAME)
+    return "Never" if bridge and (bridge.observe or not bridge.preempts) else state.settings.preemption
+
+
 def as_bridged(state: ClusterState, settings: Cluster) -> Cluster:
     if (bridge := state.all(Bridge).get(SETTINGS_NAME)) is None:
         return settings

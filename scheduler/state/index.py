@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
 from sortedcontainers import SortedList
 
 from models.admission import LimitRange, RuntimeClass
-from models.disruption import Eviction, Move, NodePoolPolicy, PodDisruptionBudget
+from models.disruption import Eviction, Move, NodePoolPolicy, Nomination, PodDisruptionBudget
 from models.labels import NODE_POOL
 from models.machines import EC2NodeClass, MeasuredSize
 from models.overlays import NodeOverlay
@@ -148,6 +149,9 @@ class ClusterIndex:
         self.planned: set[str] = set()
         self.pod_budgets: SelectorIndex[str] = SelectorIndex()
         self.moves = MoveIndex()
+        self.nominated: MultiMap[str, str] = MultiMap()  # the nominations that hold room, by node
+        self.nominated_together: MultiMap[str, str] = MultiMap()  # by group
+        self.awaiting_victim: MultiMap[str, str] = MultiMap()  # by victim
         self.holds: set[PodClass] = set()  # the classes that stand for held room, and have no pods
         # By DaemonSet, a class with no pods that stands for those which bought nodes are yet to get.
         self.daemons: dict[str, PodClass] = {}
@@ -189,6 +193,8 @@ class ClusterIndex:
             elif type(record) is Eviction:
                 self.moves.file_eviction(record, present)
                 self._file_hold(record, present)
+            elif type(record) is Nomination:
+                self._file_nomination(record, present)
             elif type(record) is PodDisruptionBudget:
                 self.pod_budgets.file(record.selector, record.name, present)
             elif type(record) is Service:
@@ -274,8 +280,19 @@ class ClusterIndex:
         names = node.purchase.daemons if node and node.purchase else ()
         return {self.daemons[name] for name in names if name in self.daemons}
 
-    def hold_class(self, eviction: Eviction) -> PodClass:
-        spec = held_spec(eviction.spec)
+    def _file_nomination(self, nomination: Nomination, present: bool) -> None:
+        if nomination.node:
+            self.nominated.file(nomination.node, nomination.name, present)
+            self._file_hold(nomination, present)
+            if nomination.group:
+                self.nominated_together.file(nomination.group, nomination.name, present)
+            for victim in nomination.victims:
+                self.awaiting_victim.file(victim, nomination.name, present)
+
+    def hold_class(self, hold: Eviction | Nomination) -> PodClass:
+        spec = held_spec(hold.spec)
+        if type(hold) is Nomination:  # its pod is on no other node, so a spread must count it here
+            spec = replace(spec, terminating=False)
         if (pod_class := self.classes.get(key := f"held {digest(spec)}")) is None:
             pod_class = self.classes[key] = PodClass(key, spec)
             self._file_class(pod_class, True)
@@ -283,10 +300,10 @@ class ClusterIndex:
             self.hollow.add(pod_class)
         return pod_class
 
-    def _file_hold(self, eviction: Eviction, present: bool) -> None:
-        if (node := eviction.held_node) is not None:
-            pod_class, count = self.hold_class(eviction), 1 if present else -1
-            self._move(eviction.name, pod_class, node, count)
+    def _file_hold(self, hold: Eviction | Nomination, present: bool) -> None:
+        if (node := hold.held_node) is not None:
+            pod_class, count = self.hold_class(hold), 1 if present else -1
+            self._move(hold.name, pod_class, node, count)
             _file(self.hollow, pod_class, not pod_class.nodes)
             if self._table:
                 self._table.moved([(node, pod_class, count)])

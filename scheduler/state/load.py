@@ -9,7 +9,7 @@ class Load:
 
     def __init__(self) -> None:
         self.pods: set[str] = set()
-        self.holds = 0  # pods for which a move holds room here; `requested` counts them too
+        self.holds = 0  # pods for which room is held here; `requested` counts them too
         self.requested: Resources = {"pods": 0}
         self.daemons: Resources = {}  # the part of `requested` that DaemonSet pods take
         self.assumed: Resources = {}  # what scoring adds for containers that state no request

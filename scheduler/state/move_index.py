@@ -37,6 +37,9 @@ class MoveIndex:
 
     def file_eviction(self, eviction: Eviction, present: bool) -> None:
         name, spec, phase = eviction.name, eviction.spec, eviction.phase
+        file_timer(self.ended_evictions, eviction.ended and eviction.ended + REMEMBERED_FOR, name, present)
+        if eviction.reason == "Preemption":
+            return
         if phase in ("Planned", "Evicting"):
             self.evictions.file(eviction.move, name, present)
         if phase != "Done":
@@ -48,4 +51,3 @@ class MoveIndex:
         elif phase in ("Evicting", "Gone"):
             self.awaited.file((spec.namespace, spec.controller), name, present)
         file_timer(self.hold_deadlines, eviction.deadline, name, present)
-        file_timer(self.ended_evictions, eviction.ended and eviction.ended + REMEMBERED_FOR, name, present)

@@ -248,6 +248,8 @@ class SandboxIndex:
             return Role.TERMINATING
         if pod.name in self._holders:
             return Role.HELD
+        if pod.evicting and not pod.phase:  # a victim, which no sandbox may be given
+            return Role.TERMINATING
         if pod.evict or pod.phase:
             return Role.UNWANTED
         if pod.recycling:

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from models.disruption import Eviction, NodePoolPolicy
+from models.disruption import Eviction, NodePoolPolicy, Nomination
 from models.headroom import Headroom
 from models.machines import MeasuredSize
 from models.records import Cluster, IdleNode, Node, NodePool, Pod, SetAside
@@ -76,6 +76,8 @@ class Releaser(Controller):
                 touched.add(event.name)
             elif event.kind == "Headroom":
                 touched.update(*(each.nodes for each in (before, event.record) if type(each) is Headroom))
+            elif event.kind == "Nomination":
+                touched.update(each.node for each in (before, event.record) if type(each) is Nomination)
             elif event.kind == "Eviction":
                 touched.update(each.target for each in (before, event.record) if type(each) is Eviction)
             elif isinstance(event.record or before, NodePool | NodePoolPolicy | Cluster):

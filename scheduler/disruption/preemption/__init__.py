@@ -1,0 +1,1 @@
+"""Evicting pods so that more important ones can run."""

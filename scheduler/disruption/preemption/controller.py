@@ -1,0 +1,141 @@
+"""Gives the waiting pods their turn to preempt, the most important first."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from models.records import InstanceType, OpenRequest, Pod
+from scheduler.controllers import Controller
+from scheduler.disruption.preemption.nominations import is_nominated
+from scheduler.disruption.preemption.preempting import NOT_ELIGIBLE, Preempter
+from scheduler.framework.cycle import Cycle, RequestState
+from scheduler.framework.priority import never_preempts, priority
+from scheduler.state.bridging import preemption
+from scheduler.state.classes import PodClass
+from scheduler.state.journal import Entry, Reader
+
+# A change to one of these may give any pod a victim on any node.
+_FAR_REACHING = ("Cluster", "Bridge", "PriorityClass", "Pool", "Namespace")
+
+
+class Preemption(Controller):
+    def __init__(self, cycle: Cycle) -> None:
+        super().__init__(cycle)
+        self._reader = Reader(cycle.state.journal)
+
+    def step(self) -> None:
+        state = self._state
+        if preemption(state) == "Never":
+            if state.index.waits and any(
+                each.event.kind in ("Cluster", "Bridge") for each in self._reader.unread()
+            ):
+                for pod in sorted(self._waiting(), key=lambda pod: pod.arrival):
+                    self._tell(pod, "")
+            return
+        entries = self._reader.unread()
+        self._report(entries)
+        if entries and state.index.waits:
+            preempter = Preempter(self._cycle)
+            for pods in self._due(entries, preempter):
+                self._serve(pods, preempter)
+
+    def _waiting(self) -> Iterator[Pod]:
+        pods = self._state.all(Pod)
+        return (pods[name] for names in self._state.index.waits.values() for name in names)
+
+    def _due(self, entries: list[Entry], preempter: Preempter) -> Iterator[list[Pod]]:
+        """Class by class: the pods that have had no answer, and those that a change may have helped."""
+        state, index, pods = self._state, self._state.index, self._state.all(Pod)
+        untold, changed = self._news(entries)
+        due: dict[PodClass, list[Pod]] = {}
+        for wait, names in index.waits.items():
+            if wait.pod not in untold and not preempter.policy.rule.nodes(wait.pod, changed):
+                is_far_reaching = changed and (wait.pod.depends_on_others or index.anti_affinities.owners)
+                if not (is_far_reaching and preempter.policy.rule.nodes(wait.pod, None)):
+                    continue
+            if self._may_try(wait.pod, wait.reasons, is_buyable=wait.packing or wait.obstacle is None):
+                due.setdefault(wait.pod, []).extend(map(pods.__getitem__, names))
+        lines = [sorted(each, key=lambda pod: pod.arrival) for each in due.values()]
+        for line in sorted(
+            lines, key=lambda line: (-priority(state.specs[line[0].spec], state), line[0].arrival)
+        ):
+            if not (line := [pod for pod in line if not is_nominated(pod, state)]):
+                continue
+            pod_class = index.classes[line[0].spec]
+            is_local = not (pod_class.depends_on_others or index.anti_affinities.owners)
+            # The other nodes had no victims for it before, so a look at these settles most cases.
+            is_known = pod_class not in untold and changed is not None and is_local
+            if not (is_known and isinstance(preempter.choose(line[-1:], changed), str)):
+                yield line
+
+    def _news(self, entries: list[Entry]) -> tuple[set[PodClass], frozenset[str] | None]:
+        """The classes with a pod that preemption has yet to answer, and the changed nodes; None for all."""
+        state, untold, nodes = self._state, set(), set[str | None]()
+        is_everywhere = False
+        for event, before in entries:
+            after = event.record
+            if type(after) is Pod and after.waiting and not after.waiting.preemption:
+                untold.add(state.index.classes[after.spec])
+            if type(before) is Pod and type(after) is Pod:
+                if (before.node, before.spec, before.phase) != (after.node, after.spec, after.phase):
+                    nodes.update((before.node, after.node))
+            elif event.kind in ("Pod", "Eviction", "Nomination"):
+                for each in (before, after):
+                    nodes.update(getattr(each, field, None) for field in ("node", "held_node"))
+            elif event.kind == "Node":
+                nodes.add(event.name)
+            is_everywhere |= event.kind in _FAR_REACHING
+            if event.type == "pod.released" and type(after) is Pod:
+                nodes.add(after.node)
+            elif event.type == "pod.refused" and type(after) is Pod:
+                untold.add(state.index.classes[after.spec])
+        return untold, None if is_everywhere else frozenset(filter(None, nodes))
+
+    def _may_try(self, pod: PodClass, reasons: frozenset[str], *, is_buyable: bool) -> bool:
+        """Only a pod that the filters refused. One that something else holds back would gain nothing."""
+        state = self._state
+        if is_buyable and preemption(state) == "LastResort" and state.all(InstanceType):
+            return False
+        return any(each.reason in reasons for each in self._cycle.profile.refusals(pod))
+
+    def _serve(self, pods: list[Pod], preempter: Preempter) -> None:
+        state, refusal = self._state, ""
+        if never_preempts(state.specs[pods[0].spec], state):
+            refusal = NOT_ELIGIBLE
+        for pod in pods:
+            if isinstance(found := refusal or preempter.choose([pod]), str):
+                self._tell(pod, found)
+                # What was tried for this pod before does not hold for its siblings.
+                refusal = refusal if state.get("Nomination", pod.name) else found
+            else:
+                preempter.carry_out(found)
+
+    def _tell(self, pod: Pod, words: str) -> None:
+        """The numbers of nodes are not kept up to date, as in the rest of its message."""
+        assert pod.waiting is not None
+        if _without_numbers(pod.waiting.preemption) != _without_numbers(words):
+            waiting = replace(pod.waiting, preemption=words)
+            self._state.put("pod.waiting", replace(pod, waiting=waiting), pod.request)
+
+    def _report(self, entries: list[Entry]) -> None:
+        """A request lists the evictions for its pods, and what became of its own pods among the victims."""
+        pods = self._state.all(Pod)
+        for event, before in entries:
+            if event.detail and event.detail.get("reason") == "Preemption" and type(before) is Pod:
+                preemptor = pods.get(event.detail["for"])
+                for request in self._requests_of(preemptor) if preemptor else ():
+                    request.evictions.append((event.name, event.detail["node"], event.detail["for"]))
+                    if before.request == request.id and event.type == "pod.evicted":
+                        request.pods[event.name] = None
+
+    def _requests_of(self, pod: Pod) -> list[RequestState]:
+        cycle = self._cycle
+        if pod.request in cycle.requests:
+            return [cycle.requests[pod.request]]
+        if pod.request and pod.request in self._state.all(OpenRequest):
+            return cycle.reopen([pod.request])
+        return [each for each in cycle.requests.values() if pod.name in each.pods]
+
+
+def _without_numbers(words: str) -> list[str]:
+    return sorted(word.strip(",.") for word in words.split() if not word[0].isdigit())
