@@ -43,6 +43,10 @@ def _requirements(pool: Json) -> list[Json]:
     return list(pool["spec"]["template"]["spec"]["requirements"])
 
 
+def _cpu(instance_type: Json) -> int:
+    return amounts(instance_type["spec"]["allocatable"])["cpu"]
+
+
 class _Plan:
     def __init__(self, items: list[Json], result: Json) -> None:
         self.result = result
@@ -63,6 +67,9 @@ class _Plan:
         for packing in self.result["packings"]:
             yield from self._add_packing(packing)
         yield from self._cost_faults()
+        for name, pool in self.kinds["NodePool"].items():
+            if self._cpu_left(pool) < 0:
+                yield f"NodePool {name} is past its cpu limit"
         yield from self._outcome_faults()
         for name in self.tenants:
             yield from self._node_faults(name)
@@ -74,6 +81,15 @@ class _Plan:
 
     def _room_of(self, instance_type: Json) -> Counter[str]:
         return amounts(instance_type["spec"]["allocatable"]) - self.daemons
+
+    def _cpu_left(self, pool: Json) -> float:
+        """In millicores, under a limit that is stated in cores."""
+        bought = sum(
+            _cpu(self.kinds["InstanceType"][packing["instance_type"]]) * len(packing["nodes"])
+            for packing in self.result["packings"]
+            if packing["node_pool"] == pool["metadata"]["name"]
+        )
+        return 1000 * float(pool["spec"].get("limits", {}).get("cpu", math.inf)) - bought
 
     def _add_packing(self, packing: Json) -> Iterator[str]:
         type_names = [packing["instance_type"], *packing["instance_type_options"]]
@@ -131,8 +147,10 @@ class _Plan:
         spare = [self.rooms[name][0] - demand(self._pods_on(name)) for name in self.kinds["Node"]]
         for pool in self.kinds["NodePool"].values():
             requirements = [each for each in _requirements(pool) if each["key"] != _ZONE]
+            left = self._cpu_left(pool)
             for option in self.kinds["InstanceType"].values():
-                if all(admits(each, option["metadata"]["labels"]) for each in requirements):
+                labels = option["metadata"]["labels"]
+                if _cpu(option) <= left and all(admits(each, labels) for each in requirements):
                     spare.append(self._room_of(option))
         for entry in self.result["unschedulable"]:
             pod = self.pods.get(entry["name"])
