@@ -11,6 +11,7 @@ from scheduler.packing.cost.programs import INFINITY, Program
 from scheduler.state.table import Floats, Ints
 
 _MOST_GROUPS, _MOST_LIMITED_GROUPS = 120, 30
+_MOST_CHOOSY = 3000  # demands, each with a row of its own; more are grouped, at a price
 _NEW_TYPES_A_ROUND = 8
 _MOST_ROUNDS, _MOST_LIMITED_ROUNDS = 8, 24
 _PENALTY = 1000  # for passing the limits by their whole size, in rough costs of the plan
@@ -111,7 +112,7 @@ def _twins(instance: Instance) -> Ints:
 def _groups(instance: Instance, favourite: Ints) -> Ints:
     """Number the demands so that those of nearly the same shape and size share a number."""
     most = _MOST_LIMITED_GROUPS if instance.columns.limits else _MOST_GROUPS
-    if len(instance.ids) <= most:
+    if len(instance.ids) <= most or (is_choosy(instance) and len(instance.ids) <= _MOST_CHOOSY):
         return np.arange(len(instance.ids))
     columns = instance.columns
     cap = columns.cap[instance.ids]

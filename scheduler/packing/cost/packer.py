@@ -23,6 +23,7 @@ from scheduler.state.table import Mask
 
 _PREPAID = 1e-3  # of its price: what a reservation counts as, so that it is used first
 _MOST_SIZINGS = 3
+_LONG_CLASSIC = 500_000
 _Pack = Callable[[Mask, PurchaseLimits, float], tuple[Plan, float | None]]
 
 
@@ -57,7 +58,9 @@ def pack_cheapest(problem: Problem, limits: PurchaseLimits, effort: float, fee: 
     if limits.has_shares:
         return Packed(_bins(_within_shares(columns, pack, limits, effort)), None)
     plan, bound = pack(problem.market.table.everywhere, limits, effort)
-    if bound is None or columns.cost(plan) > bound + 1e-9:
+    # The classic packer goes through the demands for each node. If that is long, it must have much to win.
+    is_long = len(plan) * len(problem.demands) > _LONG_CLASSIC and contents(plan).total() == len(queue)
+    if bound is None or columns.cost(plan) > bound * (1.05 if is_long else 1) + 1e-9:
         classic = _patterns(split_for_variety(problem, pack_classic(problem, copy(limits))))
         if not contents(plan) - contents(classic):
             if contents(classic) - contents(plan):
