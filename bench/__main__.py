@@ -14,6 +14,7 @@ from bench.faults.command import faults
 from bench.kube import kube
 from bench.packing import packing
 from bench.placement import placement
+from bench.preemption import preemption
 from bench.sandboxes import sandboxes
 from bench.scaling import scaling
 from bench.soak.command import soak
@@ -23,6 +24,7 @@ from bench.workloads import workload
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, add_completion=False)
 app.command()(placement)
 app.command()(backlog)
+app.command()(preemption)
 app.command()(packing)
 app.command()(bill)
 app.command()(sandboxes)

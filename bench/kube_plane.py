@@ -68,7 +68,11 @@ class LoadedPlane(ControlPlane):
         return str(page["metadata"]["resourceVersion"])
 
     def binds(
-        self, version: str, scheduler: subprocess.Popen[bytes], is_done: Callable[[], bool] = lambda: False
+        self,
+        version: str,
+        scheduler: subprocess.Popen[bytes],
+        is_done: Callable[[], bool] = lambda: False,
+        on_deletion: Callable[[], None] = lambda: None,
     ) -> Iterator[float]:
         """When each bind after that version is seen. It ends if the scheduler dies or stalls, or is done."""
         last = time.monotonic()
@@ -84,6 +88,8 @@ class LoadedPlane(ControlPlane):
                         version = change["object"]["metadata"]["resourceVersion"]
                         if change["type"] == "ADDED":
                             yield (last := time.monotonic())
+                        elif change["type"] == "DELETED":
+                            on_deletion()
                 if time.monotonic() > last + 1 and is_done():
                     return
 

@@ -182,7 +182,10 @@ class MoveItem(TypedDict):
 
 
 class EvictionItem(Evicted):
-    """A pod that was asked to leave `node`. `for` names the move, which held room on `target`."""
+    """A pod that was asked to leave `node`. `for` names the move, which held room on `target`.
+
+    Under Preemption it names the preemptor, and `target` is empty.
+    """
 
     phase: Literal["Evicting", "Gone", "Done"]
     target: str

@@ -28,6 +28,7 @@ POOL_EVICT = "pool.opensandbox.io/evict"
 
 # Annotations of a NodePool that has been handed over.
 HANDOVER = "podstow.io/handover"  # its settings before that
+PREEMPTIBLE = "podstow.io/preemptible"  # on a warm pool: the pods that sandboxes hold may be victims
 ADOPT = "podstow.io/adopt"  # the ledger cluster that takes its running nodes
 
 RESERVED = "podstow.io/reserved"  # a new node's taint, or an annotation that says its cordon is ours

@@ -70,6 +70,12 @@ async def lacking_for_moves(kube: KubeApi) -> list[str]:
     return list(filter(None, lacking))
 
 
+async def lacking_for_preemption(kube: KubeApi) -> list[str]:
+    """Raises KubeError."""
+    pods = RESOURCES["Pod"]
+    return list(filter(None, [await _may(kube, "delete", pods), await _may(kube, "patch", pods, "status")]))
+
+
 async def _may(kube: KubeApi, verb: str, resource: Resource, part: str = "") -> str | None:
     attributes = {"verb": verb, "group": resource.group, "resource": resource.plural, "subresource": part}
     reply = await kube.request("POST", _REVIEWS, {"spec": {"resourceAttributes": attributes}})

@@ -192,7 +192,8 @@ def sendable(kind: str, manifest: Object) -> Object:
     if status := sent.pop("status", None):
         if kind == "Pod":
             sent["status"] = _pod_status(status, in_pool=POOL_NAME in (metadata.get("labels") or ()))
-            if DO_NOT_DISRUPT not in (annotations or ()):  # only a timed mark counts from the start
+            # It ranks victims. Unless a timed mark counts from it, it is not worth a report of its own.
+            if status.get("phase") != "Running" and DO_NOT_DISRUPT not in (annotations or ()):
                 sent["status"].pop("startTime", None)
         elif kind in ("Node", "Job", "EC2NodeClass", "PersistentVolume", "PersistentVolumeClaim"):
             sent["status"] = status | {"conditions": None} if kind == "Node" else status

@@ -26,8 +26,9 @@ def tie(cluster: ClusterView, ledger: LedgerView, scheduler_name: str, observe: 
     """A ledger that is new or was cleared gets a new id."""
     held = ledger.get(Bridge, SETTINGS_NAME)
     ledger_id = (held and held.ledger_id) or uuid4().hex
-    evicts = bool(held and held.evicts)  # until the rights are checked, or a restart would end every move
-    return Bridge(SETTINGS_NAME, (scheduler_name,), cluster_uid(cluster), ledger_id, observe, evicts)
+    # Until the rights are checked, or a restart would end every move and nomination.
+    rights = (held.evicts, held.preempts) if held else (False, False)
+    return Bridge(SETTINGS_NAME, (scheduler_name,), cluster_uid(cluster), ledger_id, observe, *rights)
 
 
 def manifest_of(bridge: Bridge) -> Object:
@@ -37,6 +38,7 @@ def manifest_of(bridge: Bridge) -> Object:
         "ledgerId": bridge.ledger_id,
         "observe": bridge.observe,
         "evicts": bridge.evicts,
+        "preempts": bridge.preempts,
     }
     return {"apiVersion": OUR_VERSION, "kind": "Bridge", "spec": spec}
 

@@ -170,7 +170,7 @@ class Sender:
         """An observer gives way to a bridge that schedules, or the two would take turns for ever."""
         held, ours = self._ledger.get(Bridge, SETTINGS_NAME), self._joined
         if ours and held:
-            held = replace(held, evicts=ours.evicts)
+            held = replace(held, evicts=ours.evicts, preempts=ours.preempts)
         if ours and held not in (ours, replace(ours, observe=False)):
             self._start_over()
 

@@ -17,6 +17,7 @@ class BridgeSpec(Own):
     ledger_id: Text = ""
     observe: bool = False
     evicts: bool = False
+    preempts: bool = False
 
 
 class Bridge(Manifest):
@@ -33,6 +34,7 @@ class Bridge(Manifest):
             spec.ledger_id,
             spec.observe,
             spec.evicts,
+            spec.preempts,
         )
 
 

@@ -9,6 +9,7 @@ import msgspec
 from pydantic import Field, PlainValidator, ValidationInfo, model_validator
 
 from models import records
+from models.labels import PREEMPTIBLE
 from models.manifests.containers import Container
 from models.manifests.fields import Count, FieldError, Instant, Text, pace
 from models.manifests.metadata import Manifest
@@ -136,7 +137,14 @@ class Pool(Manifest):
             update_pace=_pace_of(spec.update_strategy),
             recycle=spec.recycle_strategy.type if spec.recycle_strategy else "Delete",
             uid=self.metadata.uid,
+            preemptible=self._is_preemptible(),
         )
+
+    def _is_preemptible(self) -> bool:
+        written = str(self.metadata.annotations.get(PREEMPTIBLE, False)).strip().lower()
+        if written not in ("true", "false"):
+            raise Invalid((f"metadata.annotations.{PREEMPTIBLE}", 'must be "true" or "false"'))
+        return written == "true"
 
 
 class WishBody(PodBody):

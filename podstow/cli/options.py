@@ -49,6 +49,13 @@ IdempotencyKey = Annotated[
     str | None,
     typer.Option("--idempotency-key", metavar="KEY", help="Makes it safe to run the same command again."),
 ]
+Preemption = Annotated[
+    Literal["Never", "LastResort", "First"] | None,
+    typer.Option(
+        case_sensitive=False,
+        help="Evict pods of lower priority: only where no node can be bought, or before buying.",
+    ),
+]
 ConsolidationMode = Literal["Never", "Advise", "Act"]
 
 

@@ -1,4 +1,4 @@
-"""A pod's or node's part in a move. It rests on recorded facts alone."""
+"""A pod's or node's part in a move or a preemption. It rests on recorded facts alone."""
 
 from ledger.audit.decisions import Life
 from models.disruption import PURPOSES, Eviction, Move, MovedNode
@@ -45,8 +45,12 @@ def part_of_pod(inquiry: Inquiry, life: Life[Pod]) -> tuple[str, MoveAccount | N
     for stage in life:
         detail = stage.event.detail or {}
         if last and last.revision >= stage.revision and _left(last.record, stage.record):
+            if last.record.reason == "Preemption":
+                return _preempted(last.record), None
             return _told(inquiry, _evicted(last.record), last.record.move)
         if stage.event.type == "pod.spared":
+            if "/" in detail["move"]:  # a preemptor, since a move has no namespace
+                return f" It was to make way for {detail['move']}, but was spared: {detail['cause']}.", None
             return _told(inquiry, "Its eviction was called off.", detail["move"])
         if evicted := detail.get("evicted"):
             own = evicted == life.name
@@ -63,6 +67,12 @@ def part_of_pod(inquiry: Inquiry, life: Life[Pod]) -> tuple[str, MoveAccount | N
 
 def _left(eviction: Eviction, pod: Pod) -> bool:
     return eviction.time is not None and eviction.node == pod.node
+
+
+def _preempted(eviction: Eviction) -> str:
+    if eviction.phase == "Evicting":
+        return f" It has been asked to leave {eviction.node}, so that {eviction.move} can take its place."
+    return f" It was preempted on {eviction.node} by {eviction.move}."
 
 
 def _evicted(eviction: Eviction) -> str:

@@ -7,6 +7,7 @@ from ledger.audit.decisions import Life, Stage
 from models.explanations import Bought, PodExplanation, Scoring, Wait
 from models.records import SETTINGS_NAME, Cluster, Node, Pod, Waiting
 from scheduler.controllers.placer import GATED, had_no_attempt
+from scheduler.disruption.preemption.nominations import ROOM_IS_HELD
 from scheduler.explain import Differs
 from scheduler.explain.scoring import recorded_scoring, rescore
 from scheduler.explain.waiting import check_reasons, nearest_node, why_not_bought
@@ -48,6 +49,8 @@ def explain_pod(inquiry: Inquiry, name: str) -> PodExplanation:
     elif outcome == "waiting":
         waiting = _wait(inquiry, life, pod)
         summary = _waits(pod, gone=life.end is not None)
+    elif decisive.event.type == "pod.evicted":
+        summary = "was evicted, and does not come back"
     elif pod.stray:
         summary = "was made by Podstow, which no longer wants it or has lost its record, so it gets no node"
     elif pod.phase or spec.terminating or life.end:
@@ -195,4 +198,8 @@ def _waits(pod: Pod, *, gone: bool) -> str:
     if pod.waiting.retry:
         return f"{verb}: an extender stands in its way"
     purchase = "the packer has yet to answer" if pod.waiting.packing else "none can be bought"
+    if preemption := pod.waiting.preemption.removesuffix("."):
+        if preemption.startswith(ROOM_IS_HELD):
+            return f"{verb}: {preemption}"
+        return f"{verb}: no node takes it, and {purchase}. Preemption does not help: {preemption}"
     return f"{verb}: no node takes it, and {purchase}"

@@ -18,11 +18,13 @@ VARIANTS = {
     "schedule": ["bridge/schedule"],
     "warm-pods": ["bridge/schedule", "components/warm-pods"],
     "node-claims": ["bridge/schedule", "components/node-claims"],
+    "preemption": ["bridge/schedule", "components/preemption"],
     "everything": [
         "bridge/schedule",
         "components/warm-pods",
         "components/node-claims",
         "components/evictions",
+        "components/preemption",
     ],
 }
 _ACCESS_KINDS = ("ServiceAccount", "ClusterRole", "ClusterRoleBinding")

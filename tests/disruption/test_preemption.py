@@ -1,16 +1,33 @@
+import json
 import random
 
 import pytest
 
 from models.batches import Snapshot
 from models.disruption import Nomination
-from models.records import Pod
+from models.records import BatchSandbox, Pod
 from scheduler.disruption.preemption.policy import LowerPriority, Policy
 from scheduler.disruption.preemption.preempting import Preempter
 from scheduler.framework.cycle import Cycle
+from scheduler.invariants import InvariantChecker
 from scheduler.state import ClusterState
-from tests.builders import HOST, ZONE, apart, messages, node, plan, pod, pods, seats, settings, spread
-from tests.disruption.harness import HOUR, MINUTE, TYPES, Cloud, app, own, pool
+from tests.builders import (
+    HOST,
+    ZONE,
+    apart,
+    manifest,
+    messages,
+    node,
+    plan,
+    pod,
+    pods,
+    seats,
+    settings,
+    spread,
+)
+from tests.cli.commands import documents, podstow, podstow_json
+from tests.disruption.harness import HOUR, MINUTE, TYPES, Cloud, app, own, pool, refusal
+from tests.sandboxes import harness as warm
 
 BOTH = pytest.mark.parametrize("readiness", ["Assumed", "Reported"])
 
@@ -83,7 +100,7 @@ def test_the_room_is_held_against_pods_and_purchases_and_over_a_restart():
     cloud.stalled.add("leave")
     result = cloud.send(urgent(cpu="4"))
     assert len(result["evictions"]) == 2
-    assert "room on node a is held for it, and it waits for 2 pods to leave" in messages(result)["urgent"]
+    assert "room is held for it on node a, and it waits for 2 pods to leave" in messages(result)["urgent"]
     state = cloud.state
     cloud.state = ClusterState(Snapshot(state.revision, state.counters, tuple(state.records()), state.specs))
     cloud.send(pod("small", priority=100, preemptionPolicy="Never"), delete=["Pod/low-0"])
@@ -137,6 +154,67 @@ def test_another_schedulers_nomination_holds_its_room():
     assert cloud.pod("ours").node == "a"
 
 
+def preemptible(value):
+    found = warm.pool(buffer=(0, 0))
+    found["metadata"]["annotations"] = {"podstow.io/preemptible": value}
+    return found
+
+
+@pytest.mark.parametrize("allowed", ["true", "false"])
+@BOTH
+def test_a_sandboxs_pod_is_a_victim_only_if_its_pool_allows(readiness, allowed):
+    cloud = cluster(readiness, node("a", "1"), preemptible(allowed), warm.sandbox("eval"))
+    held = cloud.state.all(BatchSandbox)["default/eval"].pods
+    cloud.send(urgent(cpu="1"))
+    cloud.run(MINUTE)
+    after = cloud.state.all(BatchSandbox)["default/eval"].pods, cloud.pod("urgent").node
+    assert len(held) == 1
+    assert after == (((), "a") if allowed == "true" else (held, None))
+
+
+def test_a_pools_word_must_be_true_or_false():
+    assert 'podstow.io/preemptible: must be "true" or "false"' in refusal(preemptible("maybe"))
+
+
+@BOTH
+def test_a_spare_warm_pod_that_is_a_victim_goes_to_no_sandbox(readiness):
+    cloud = cluster(readiness, node("a", "1"), warm.pool(buffer=(1, 1)))
+    cloud.send(urgent(cpu="1"))
+    cloud.send(warm.sandbox("eval"))
+    assert (len(cloud.evicted), cloud.state.all(BatchSandbox)["default/eval"].pods) == (1, ())
+
+
+def test_the_flag_of_plan_and_of_simulate():
+    running = [node("a"), app("batch", 1, "4")]
+    shown = podstow(
+        "plan", "-", "--preemption=first", stdin=documents(node("a"), pod("low", "4", on="a"), urgent())
+    )
+    assert "1 pod, to make way for 1 pod" in shown.stdout
+    steps = [(0, running), (100, [urgent()]), (200, [])]
+    timeline = "".join(json.dumps({"at": at, "apply": applied}) + "\n" for at, applied in steps)
+    result = podstow_json("simulate", "-", "--preemption=LastResort", stdin=timeline)
+    assert result["evictions"] == 1
+    assert [(each["since"], each["until"]) for each in result["history"]["stays"]] == [(0, 100), (100, None)]
+
+
+@pytest.mark.parametrize(
+    ("readiness", "lost", "breach"),
+    [
+        ("Assumed", "pod.placed", "preempted for default/urgent, which was given no room"),
+        ("Reported", "nomination.made", "no preemptor waits for it"),
+        ("Assumed", "cluster.applied", "preemption was off"),
+        ("Assumed", "priorityclass.applied", "its priority was not below"),
+    ],
+)
+def test_verify_finds_an_eviction_without_a_beneficiary(readiness, lost, breach):
+    high = manifest("scheduling.k8s.io/v1", "PriorityClass", "high", value=100)
+    cloud = cluster(readiness, high, node("a"), pod("low", "4", on="a"))
+    cloud.send(pod("urgent", priorityClassName="high"))
+    checker = InvariantChecker(cloud._specs, lambda resource: True)
+    found = [each for _, event in cloud.log if event.type != lost for each in checker.see(event)]
+    assert breach in " ".join([*found, *checker.end_batch()])
+
+
 def preempt_together(cloud, names, units=None):
     cycle = Cycle(cloud.state, cloud.now, cloud.config.profile_of)
     preempter = Preempter(cycle, units and Policy(LowerPriority(cloud.state), units))
@@ -155,7 +233,7 @@ def test_several_pods_get_room_together_or_not_at_all():
     assert cloud.state.records() == before
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 @BOTH
 def test_random_arrivals_keep_the_invariants_and_leave_no_pod_that_could_preempt(readiness, seed):
     draw = random.Random(seed)

@@ -91,6 +91,10 @@ def _condition(notice: Notice) -> Object:
     return {"type": "PodScheduled", "status": "False", "reason": notice.reason, "message": message}
 
 
+def _nominated(pod: Object) -> str:
+    return pod.get("status", {}).get("nominatedNodeName") or ""
+
+
 class Notices:
     """It has its own few connections, so a slow or refused notice never holds up a bind."""
 
@@ -158,6 +162,7 @@ class Notices:
                 story.last, story.last_time = notice, now
         # An autoscaler buys for as long as this reason stands, so taking it back may not wait.
         misleads = condition_of(pod).get("reason") == UNSCHEDULABLE != notice.reason
+        misleads |= _nominated(pod) != notice.nominated  # nor does it buy for a pod that is nominated
         # Old news is compared again too, since the view may have lagged behind our own last write.
         if misleads or notice == story.last or story.due(notice) <= now:
             await self._set_condition(name, pod, notice)
@@ -184,7 +189,7 @@ class Notices:
 
     async def _patch_condition(self, name: str, pod: Object, notice: Notice) -> None:
         before, wanted = condition_of(pod), _condition(notice)
-        if wanted.items() <= before.items():
+        if wanted.items() <= before.items() and _nominated(pod) == notice.nominated:
             return
         if before.get("status") != "False" or not before.get("lastTransitionTime"):
             wanted["lastTransitionTime"] = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
@@ -193,7 +198,10 @@ class Notices:
         await self._context.kube.request(
             "PATCH",
             f"{pod_path(name)}/status",
-            {"metadata": version, "status": {"conditions": [wanted]}},
+            {
+                "metadata": version,
+                "status": {"conditions": [wanted], "nominatedNodeName": notice.nominated or None},
+            },
             content_type=STRATEGIC_PATCH,
         )
 

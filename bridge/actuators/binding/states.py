@@ -6,6 +6,7 @@ from http import HTTPStatus
 from bridge.actuators.context import Context
 from bridge.kube.client import KubeError
 from bridge.kube.kinds import RESOURCES, Object
+from models.disruption import Nomination
 from models.records import Node, Pod
 
 # Karpenter and the cluster autoscaler buy a node for every pod that has this reason.
@@ -23,6 +24,7 @@ class Notice:
     reason: str  # of the PodScheduled condition
     message: str
     patience_seconds: float = 0.0  # how long the pod must have waited for it to be worth telling
+    nominated: str = ""  # the node on which room is held for it
 
 
 def awaits_us(pod: Object, scheduler_name: str) -> bool:
@@ -97,7 +99,9 @@ def standing(context: Context, name: str, uid: str) -> Notice | None:
         return Notice("WaitingForPacker", message, _PACKER_PATIENCE_SECONDS)
     if waiting.retry and not waiting.reasons:  # an extender failed, which no new node would cure
         return Notice(_ERROR, waiting.message)
-    return Notice("NoNodeFits" if context.options.node_claims else UNSCHEDULABLE, waiting.message)
+    nomination = context.ledger.get(Nomination, name)
+    reason = "NoNodeFits" if context.options.node_claims else UNSCHEDULABLE
+    return Notice(reason, waiting.message, nominated=nomination.node if nomination else "")
 
 
 def _awaiting_node(context: Context, name: str) -> Notice:

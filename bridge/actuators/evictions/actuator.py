@@ -1,4 +1,4 @@
-"""The parts that carry out moves."""
+"""The parts that carry out moves and preemption."""
 
 import asyncio
 

@@ -1,17 +1,19 @@
-"""Calls the Eviction API for each pod that the ledger has asked to leave."""
+"""Ends each pod that the ledger has asked to leave: through the Eviction API, unless it is preempted."""
 
 import logging
+from datetime import UTC, datetime
 from http import HTTPStatus
 
 from bridge.actuators.binding.notices import clipped
-from bridge.actuators.binding.states import is_refusal, pod_path
+from bridge.actuators.binding.states import condition_of, is_refusal, pod_path
 from bridge.actuators.context import Context
 from bridge.actuators.evictions.marks import is_tainted
 from bridge.actuators.evictions.rights import Rights
 from bridge.actuators.evictions.telling import Teller
 from bridge.actuators.queue import WorkQueue
-from bridge.kube.client import KubeError
+from bridge.kube.client import STRATEGIC_PATCH, KubeError
 from bridge.kube.kinds import Object
+from models.disruption import Eviction
 from models.errors import printable
 from models.kinds import OUR_VERSION
 from models.records import Pod
@@ -61,18 +63,14 @@ class Evictor:
         if (due := self._due(name)) is None:
             return
         record, pod = due
-        if (node := context.cluster.get("Node", record.node or "")) and not is_tainted(node):
+        eviction, node = context.ledger.get(Eviction, name), context.cluster.get("Node", record.node or "")
+        is_victim = eviction is not None and eviction.reason == "Preemption"
+        if not is_victim and node and not is_tainted(node):
             self._queue.add_after(name, _TAINT_POLL_SECONDS)
             return
         metadata = {key: pod["metadata"][key] for key in ("namespace", "name")}
-        body = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": metadata,
-            "deleteOptions": {"preconditions": {"uid": record.uid}},
-        }
         try:
-            await context.kube.request("POST", f"{pod_path(name)}/eviction", body, still_wanted=lambda: False)
+            await (self._preempt(record, pod) if is_victim else self._ask(record, metadata))
         except KubeError as error:
             if error.status == HTTPStatus.TOO_MANY_REQUESTS:
                 self._teller.waits(pod, record.evicting, error.message)
@@ -83,8 +81,37 @@ class Evictor:
                 self._give_up(name, metadata, error)
             else:
                 raise
-        else:
-            log.info("Evicted %s from node %s for move %s", name, record.node, record.evicting)
+
+    async def _ask(self, record: Pod, metadata: Object) -> None:
+        body = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": metadata,
+            "deleteOptions": {"preconditions": {"uid": record.uid}},
+        }
+        path = f"{pod_path(record.name)}/eviction"
+        await self._context.kube.request("POST", path, body, still_wanted=lambda: False)
+        log.info("Evicted %s from node %s for move %s", record.name, record.node, record.evicting)
+
+    async def _preempt(self, record: Pod, pod: Object) -> None:
+        """As kube-scheduler does, but never to a later pod of the same name. No budget can refuse it."""
+        context, path = self._context, pod_path(record.name)
+        wanted = {
+            "type": "DisruptionTarget",
+            "status": "True",
+            "reason": "PreemptionByScheduler",
+            "message": f"{context.options.scheduler_name}: preempting to accommodate a higher priority pod",
+        }
+        if not wanted.items() <= condition_of(pod, wanted["type"]).items():
+            condition = wanted | {"lastTransitionTime": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"}
+            version = {"resourceVersion": pod["metadata"]["resourceVersion"]}
+            patch = {"metadata": version, "status": {"conditions": [condition]}}
+            await context.kube.request("PATCH", f"{path}/status", patch, content_type=STRATEGIC_PATCH)
+        if self._due(record.name):
+            options = {"preconditions": {"uid": record.uid}}
+            await context.kube.request("DELETE", path, options, still_wanted=lambda: False)
+            self._teller.preempted(pod, record)
+            log.info("Preempted %s on node %s for %s", record.name, record.node, record.evicting)
 
     def _give_up(self, name: str, metadata: Object, error: KubeError) -> None:
         log.warning("%s could not be evicted: %s", name, error)

@@ -54,7 +54,11 @@ class NodeMarks:
             if not self._awaited[before]:
                 del self._awaited[before]
             self._queue.add(before)
-        if (eviction := self._context.ledger.get(Eviction, name)) and eviction.phase != "Done":
+        if (
+            (eviction := self._context.ledger.get(Eviction, name))
+            and eviction.target
+            and eviction.phase != "Done"
+        ):
             self._targets[name] = eviction.target
             self._awaited.setdefault(eviction.target, set()).add(name)
             self._queue.add(eviction.target)

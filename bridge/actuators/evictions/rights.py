@@ -1,4 +1,4 @@
-"""Tells the ledger whether this bridge may evict, so that no move buys nodes in vain."""
+"""Tells the ledger whether this bridge may evict and preempt, so that nothing is bought or held in vain."""
 
 import logging
 
@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from bridge.actuators.context import Context
 from bridge.actuators.queue import WorkQueue
-from bridge.kube.permissions import lacking_for_moves
+from bridge.kube.permissions import lacking_for_moves, lacking_for_preemption
 from bridge.sync.joining import manifest_of
 from models.records import SETTINGS_NAME, Bridge, Cluster
 
@@ -29,7 +29,7 @@ class Rights:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._queue = WorkQueue(self._check, 1)
-        self._complaint: list[str] = []
+        self._complaints: list[str] = []
         for kind in ("Cluster", "Bridge"):
             context.ledger.on_change(kind, lambda _: self.doubt())
 
@@ -41,16 +41,29 @@ class Rights:
 
     async def _check(self, name: str) -> None:
         context = self._context
-        lacking = await lacking_for_moves(context.kube)
+        for_moves, for_victims = (
+            await lacking_for_moves(context.kube),
+            await lacking_for_preemption(context.kube),
+        )
         await context.sender.in_step()
-        if (bridge := context.ledger.get(Bridge, SETTINGS_NAME)) and bridge.evicts == bool(lacking):
-            context.sender.report(manifest_of(replace(bridge, evicts=not lacking)))
-        complaint = lacking if _is_asked(context) else []
-        if complaint and complaint != self._complaint:
-            log.error(
-                "consolidation: Act only advises, since this user may not %s. "
-                "The role in deploy/components/evictions grants that.",
-                ", ".join(complaint),
-            )
-        self._complaint = complaint
-        self._queue.add_after(name, _RECHECK_WHILE_LACKING_SECONDS if complaint else _RECHECK_SECONDS)
+        if (bridge := context.ledger.get(Bridge, SETTINGS_NAME)) and bridge != (
+            able := replace(bridge, evicts=not for_moves, preempts=not for_victims)
+        ):
+            context.sender.report(manifest_of(able))
+        settings, complaints = context.ledger.get(Cluster, SETTINGS_NAME), []
+        if for_moves and _is_asked(context):
+            complaints.append(_complaint("consolidation: Act only advises", for_moves, "evictions"))
+        if for_victims and settings and settings.preemption != "Never":
+            complaints.append(_complaint("preemption stays off", for_victims, "preemption"))
+        for each in complaints:
+            if each not in self._complaints:
+                log.error("%s", each)
+        self._complaints = complaints
+        self._queue.add_after(name, _RECHECK_WHILE_LACKING_SECONDS if complaints else _RECHECK_SECONDS)
+
+
+def _complaint(effect: str, lacking: list[str], component: str) -> str:
+    return (
+        f"{effect}, since this user may not {', '.join(lacking)}. "
+        f"The role in deploy/components/{component} grants that."
+    )

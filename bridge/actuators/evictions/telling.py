@@ -1,4 +1,4 @@
-"""What the log and `kubectl describe` say of moves."""
+"""What the log and `kubectl describe` say of moves and victims."""
 
 import logging
 import socket
@@ -12,7 +12,7 @@ from bridge.kube.client import KubeError
 from bridge.kube.kinds import Object
 from bridge.service.ledger_view import LedgerView
 from models.disruption import PURPOSES, Eviction, Move, MovedNode
-from models.records import SETTINGS_NAME, Cluster
+from models.records import SETTINGS_NAME, Cluster, Pod
 
 log = logging.getLogger("podstow.bridge")
 
@@ -68,6 +68,10 @@ def log_reach_of_advice(ledger: LedgerView) -> None:
     ledger.on_change("Cluster", tell)
 
 
+def _event_name(subject: Object, reason: str, time: datetime) -> str:
+    return event_name(f"{reason.lower()}.{subject['metadata']['name']}", subject["metadata"]["uid"], time)
+
+
 class Teller:
     """An event's name comes from the ledger's times, so that a restart writes no second one."""
 
@@ -86,6 +90,11 @@ class Teller:
     def waits(self, pod: Object, name: str, cause: str) -> None:
         if move := self._context.ledger.get(Move, name):
             self._tell(pod, move, "EvictionWaits", f"Move {name} waits to evict it: {cause}")
+
+    def preempted(self, pod: Object, record: Pod) -> None:
+        preemptor = self._context.ledger.get(Pod, record.evicting)
+        note = f"Preempted by pod {preemptor.uid if preemptor else record.evicting} on node {record.node}"
+        self._post(_event_name(pod, "Preempted", datetime.now(UTC)), pod, "Preempted", "Preempting", note)
 
     def _move_changed(self, name: str) -> None:
         if (move := self._context.ledger.get(Move, name)) is None:
@@ -108,27 +117,29 @@ class Teller:
     def _tell(self, subject: Object | None, move: Move, reason: str, note: str) -> None:
         if subject is None:
             return
+        name, told = _event_name(subject, reason, move.started), self._told.setdefault(move.name, set())
+        if name not in told:
+            told.add(name)
+            self._post(name, subject, reason, "Moving", note)
+
+    def _post(self, name: str, subject: Object, reason: str, action: str, note: str) -> None:
         about = {
             key: value for key in ("namespace", "name", "uid") if (value := subject["metadata"].get(key))
         }
-        stem = f"{reason.lower()}.{about['name']}"
-        name, told = event_name(stem, about["uid"], move.started), self._told.setdefault(move.name, set())
-        if name not in told:
-            told.add(name)
-            self._unwritten[name] = {
-                "apiVersion": "events.k8s.io/v1",
-                "kind": "Event",
-                "metadata": {"namespace": about.get("namespace", "default"), "name": name},
-                "regarding": {"apiVersion": "v1", "kind": subject["kind"], **about},
-                "type": "Warning" if reason == "MoveFailed" else "Normal",
-                "reason": reason,
-                "action": "Moving",
-                "note": clipped(note, _NOTE_BYTES),
-                "eventTime": datetime.now(UTC).isoformat(timespec="microseconds"),
-                "reportingController": self._context.options.scheduler_name,
-                "reportingInstance": self._instance,
-            }
-            self._queue.add(name)
+        self._unwritten[name] = {
+            "apiVersion": "events.k8s.io/v1",
+            "kind": "Event",
+            "metadata": {"namespace": about.get("namespace", "default"), "name": name},
+            "regarding": {"apiVersion": "v1", "kind": subject["kind"], **about},
+            "type": "Warning" if reason == "MoveFailed" else "Normal",
+            "reason": reason,
+            "action": action,
+            "note": clipped(note, _NOTE_BYTES),
+            "eventTime": datetime.now(UTC).isoformat(timespec="microseconds"),
+            "reportingController": self._context.options.scheduler_name,
+            "reportingInstance": self._instance,
+        }
+        self._queue.add(name)
 
     async def _write(self, name: str) -> None:
         await self._context.sender.in_step()

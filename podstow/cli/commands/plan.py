@@ -92,6 +92,7 @@ def plan(
             metavar="HOURLY", parser=options.price_change, help="Exit 1 if the price rises by more than this."
         ),
     ] = None,
+    preemption: options.Preemption = None,
 ) -> None:
     """Decide where pods go and which nodes to buy. Stores nothing."""
     # Not typer's own range, which lets "nan" through.
@@ -137,6 +138,7 @@ def plan(
         pack_effort=effort,
         consolidation=consolidation,
         eviction_cost=eviction_cost,
+        preemption=preemption,
         hpa_replicas=hpa,
         rollout_surge=surge or None,
     )

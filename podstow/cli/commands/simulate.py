@@ -86,6 +86,7 @@ def simulate(
         Literal["table", "json", "html"],
         typer.Option("--output", "-o", case_sensitive=False, help="The format."),
     ] = "table",
+    preemption: options.Preemption = None,
 ) -> None:
     """Play pods coming and going through the engine, and add up the bill. Stores nothing."""
     from models.batches import Changes
@@ -106,7 +107,8 @@ def simulate(
         raise Failure("Standard input can be read only once.", BAD_INPUT)
     terms = Terms(start or _MONDAY, _seconds(boot, "--boot"), _seconds(restart, "--restart"))
     costs: list[dict[str, Any]] = [{"eviction_cost": each} for each in dict.fromkeys(eviction_cost or ())]
-    variants = [terms._replace(settings={"consolidation": consolidation} | each) for each in costs or [{}]]
+    flags = {"consolidation": consolidation} | ({"preemption": preemption} if preemption else {})
+    variants = [terms._replace(settings=flags | each) for each in costs or [{}]]
     config, given = load_config(config_file), Changes()
     if manifests or catalogs:
         given = read_changes(

@@ -3,7 +3,7 @@
 from models.results import Diff, DiffResult, DiffRow
 from podstow.cli.output import sections
 from podstow.cli.output.report import Report
-from podstow.cli.output.result import explanations, result_details
+from podstow.cli.output.result import explanations, preempted_fact, result_details
 from podstow.cli.output.words import count, price
 
 
@@ -15,6 +15,7 @@ def diff_report(result: DiffResult, all_rows: bool, form: type[Report] = Report)
     if result["unschedulable"]:
         text = f"{sections.waiting(result['unschedulable'])}, which the price leaves out"
         report.fact("Waiting", text, "bold yellow")
+    preempted_fact(report, result)
     for label, names, meaning in (
         ("Released", parts["released"], "left empty, and no longer paid for"),
         ("Emptied", parts["emptied"], "left empty, but still paid for"),

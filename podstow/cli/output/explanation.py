@@ -114,7 +114,8 @@ def _scoring(report: Report, scoring: Scoring) -> None:
 
 
 def _wait(report: Report, wait: Wait) -> None:
-    verdict = wait["message"].removesuffix(wait["refusal"] or "").strip()
+    told, label, preemption = wait["message"].partition(" preemption: ")
+    verdict = told.removesuffix(wait["refusal"] or "").strip() + label + preemption
     report.fact("Reasons", verdict)
     if wait["nearest"]:
         report.fact("Nearest", _nearest(wait["nearest"]))

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from models.results import Explanation, MovesResult, Result
+from models.results import Evicted, Explanation, MovesResult, Result
 from podstow.cli.output import sections
 from podstow.cli.output.planned_moves import move_tables, moves_fact
 from podstow.cli.output.report import Report
@@ -35,6 +35,9 @@ def result_details(report: Report, result: Result) -> None:
             pods[placement["node"]].append(placement["pod"])
         report.heading("Placements")
         report.table(["Node", "Pods"], sorted(pods), lambda node: [node, report.names(pods[node])])
+    if victims := preempted(result):
+        report.heading("Preempted")
+        report.table(["Pod", "Node", "For"], victims, lambda each: [each["pod"], each["node"], each["for"]])
     if result["packings"]:
         report.heading("New nodes")
         sections.packing_tables(report, result["packings"], result["cost"])
@@ -55,9 +58,21 @@ def result_details(report: Report, result: Result) -> None:
     explanations(report, result)
 
 
+def preempted(result: Result) -> list[Evicted]:
+    """A result that format 1 stored has no evictions."""
+    return [each for each in result.get("evictions", ()) if each["reason"] == "Preemption"]
+
+
+def preempted_fact(report: Report, result: Result) -> None:
+    if victims := preempted(result):
+        preemptors = count(len({each["for"] for each in victims}), "pod")
+        report.fact("Preempted", f"{count(len(victims), 'pod')}, to make way for {preemptors}", "bold yellow")
+
+
 def _summary(report: Report, result: Result) -> None:
     if result["placements"]:
         report.fact("Placed", sections.placed(result["placements"], "existing node"), "bold green")
+    preempted_fact(report, result)
     if result["packings"]:
         report.fact("To buy", sections.bought(result["packings"]), "bold green")
         report.fact("Cost", sections.spend(result["cost"]["hourly"]), "bold green")

@@ -6,6 +6,7 @@ from typing import Any
 from models.labels import CAPACITY_TYPE, ZONE
 from models.results import DiffResult, Result
 from podstow.cli.output.exports import write_csv
+from podstow.cli.output.result import preempted
 
 _NEW_NODE = ("node_pool", "instance_type", "zone", "capacity_type", "node_price")
 
@@ -35,6 +36,9 @@ def write_diff(result: DiffResult) -> None:
 def _outcomes(result: Result) -> Iterator[dict[str, Any]]:
     for each in result["placements"]:
         yield {"kind": "Pod", "name": each["pod"], "outcome": "placed", "node": each["node"]}
+    for victim in preempted(result):
+        what = {"node": victim["node"], "message": f"for {victim['for']}"}
+        yield {"kind": "Pod", "name": victim["pod"], "outcome": "preempted", **what}
     for packing in result["packings"]:
         for node in packing["nodes"]:
             where = {

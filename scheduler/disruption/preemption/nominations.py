@@ -18,6 +18,9 @@ from scheduler.state.bridging import is_bridged, preemption
 from scheduler.state.journal import Entry, Reader
 from scheduler.state.load import NO_LOAD
 
+ROOM_IS_HELD = "room is held for it on node"
+_MOST_NAMED = 3
+
 
 def is_nominated(pod: Pod, state: ClusterState) -> bool:
     return (nomination := state.all(Nomination).get(pod.name)) is not None and bool(nomination.node)
@@ -32,13 +35,17 @@ def nominate(state: ClusterState, pod: Pod, node: str, victims: tuple[str, ...],
     waiting = replace(
         pod.waiting or Waiting("It was nominated already"),
         packing=False,
-        preemption=f"room on node {node} is held for it, and it waits for {whom} to leave.",
+        preemption=f"{ROOM_IS_HELD} {node}, and it waits for {whom} to leave.",
     )
     state.put("pod.waiting", replace(pod, waiting=waiting), pod.request)
 
 
 def seat(state: ClusterState, pod: Pod, node: str, victims: Sequence[str]) -> None:
-    state.assign("pod.placed", [(pod, node, None)], detail={"preempted": list(victims)} if victims else None)
+    more = f" and {len(victims) - _MOST_NAMED:,} more" if len(victims) > _MOST_NAMED else ""
+    cause = (
+        f"it preempted {', '.join(victims[:_MOST_NAMED])}{more}" if victims else "preemption had made room"
+    )
+    state.assign("pod.placed", [(pod, node, None)], detail={"cause": cause, "preempted": list(victims)})
 
 
 def adopt_nominations(cycle: Cycle, request: RequestState, names: Iterable[str]) -> None:

@@ -162,7 +162,8 @@ class Rehearsal:
             "unschedulable": now["unschedulable"]
             + [each for each in before["unschedulable"] if each["kind"] != "Pod"],
             "warnings": before["warnings"],
-            "evictions": [
+            "evictions": before["evictions"]
+            + [
                 {"pod": pod["pod"], "node": pod["node"], "reason": move["reason"], "for": move["name"] or ""}
                 for move, pod in moved
             ],
