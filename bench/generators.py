@@ -205,6 +205,8 @@ def _tainted(rng: random.Random, count: int) -> list[Json]:
         return [{"key": "team", "value": f"team-{n // 10}", "effect": "NoSchedule"}]
 
     pools = _pools(-(-count // 10), lambda _: {}, lambda n: {"taints": taint(10 * n)})
+    for daemon in (each for each in pools if each["kind"] == "DaemonSet"):
+        daemon["spec"]["template"]["spec"]["tolerations"] = [{"operator": "Exists"}]
     return pools + _ruled(_unique_pods(rng, count), lambda n: {"tolerations": taint(n)})
 
 

@@ -17,12 +17,12 @@ _REFUSING = ("NoSchedule", "NoExecute")
 def untolerated(pod: PodClass, nodes: NodeTable, effects: tuple[str, ...]) -> Ints | None:
     """How many such taints of each node the pod does not tolerate; None if there are none anywhere."""
 
-    def rows_by_taint() -> dict[Taint, list[int]]:
+    def rows_by_taint() -> dict[Taint, Ints]:
         rows: dict[Taint, list[int]] = {}
         for name, node in nodes.tainted.items():
             for taint in node.taints:
                 rows.setdefault(taint, []).append(nodes.rows[name])
-        return rows
+        return {taint: np.array(each) for taint, each in rows.items()}
 
     def count() -> Ints | None:
         counts, tolerations = np.zeros(nodes.size, np.int64), pod.tolerations
