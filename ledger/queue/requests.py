@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 from sqlalchemy import Connection
 
 from ledger.db.database import Database, to_json
 from ledger.db.statements import Statement, select_keys
 from ledger.formats import FORMAT_VERSION
+from ledger.queue.format_one import as_format_one
 from ledger.store.specs import read_specs, spec_digests, store_specs
 from models.batches import Changes
 from models.specs import MAX_AMOUNT
@@ -44,6 +45,12 @@ class Stored:
     met_lease: bool = field(default=False, compare=False)
 
 
+class _Stamped(Changes, frozen=True):
+    """As stored, with the format of the release that read the body."""
+
+    format: int = 1
+
+
 # Counted in the insert, so that it costs no round trip. Inserts that run at once do not see each other.
 _QUEUED = "(SELECT count(*) FROM requests q WHERE q.cluster_id = clusters.id AND q.status = 'queued')"
 _INSERT = Statement(f"""
@@ -63,6 +70,7 @@ _FIND = Statement("""
     UNION ALL
     SELECT id, status, cluster_id, body_digest FROM requests WHERE id = :id
 """)
+_CHANGES = Statement("SELECT CAST(changes AS text) FROM requests WHERE id = :id")
 _IS_FULL = Statement(f"SELECT 1 FROM clusters WHERE name = :cluster AND {_QUEUED} >= :backlog")
 _ADD_OR_STAMP_CLUSTER = Statement(f"""
     INSERT INTO clusters (name, created_at, format) VALUES (:cluster, {{now}}, {FORMAT_VERSION})
@@ -91,7 +99,7 @@ def store_request(database: Database, request: NewRequest, backlog: int = MAX_AM
         "digest": request.body_digest,
         "submitter": request.submitter,
         "objects": len(changes.apply) + len(changes.delete) if changes else 0,
-        "changes": to_json(replace(changes, specs={})) if changes else None,
+        "changes": to_json(_stamped(changes)) if changes else None,
         "error": request.error,
         "backlog": backlog,
     }
@@ -111,13 +119,24 @@ def store_request(database: Database, request: NewRequest, backlog: int = MAX_AM
     return Stored(request.id, status, row.cluster_id, bool(row.met_lease))
 
 
+def _stamped(changes: Changes) -> _Stamped:
+    return _Stamped(**asdict(replace(changes, specs={})), format=FORMAT_VERSION)
+
+
 def _find_earlier(connection: Connection, request: NewRequest) -> Stored | None:
     row = _FIND.run(connection, cluster=request.cluster, key=request.idempotency_key, id=request.id).first()
     if row is None:
         return None
-    if row.body_digest != request.body_digest:
+    if row.body_digest != request.body_digest and not _repeats_format_one(connection, row.id, request):
         raise KeyReused(f"the key was used for request {row.id}, whose body was different")
     return Stored(row.id, row.status, row.cluster_id)
+
+
+def _repeats_format_one(connection: Connection, earlier: str, request: NewRequest) -> bool:
+    text = _CHANGES.run(connection, id=earlier).scalar()
+    if not (text and request.changes) or msgspec.json.decode(text, type=_Stamped).format != 1:
+        return False
+    return as_format_one(read_changes(connection, [earlier])[earlier]) == as_format_one(request.changes)
 
 
 def fail_request(database: Database, request_id: str, error: str) -> None:

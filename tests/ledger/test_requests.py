@@ -1,11 +1,17 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from msgspec.structs import replace
+from sqlalchemy import text
 
+from ledger.db.database import to_json
 from ledger.queue.backlog import MAX_BATCH_OBJECTS, MAX_BATCH_REQUESTS, read_backlog
 from ledger.queue.requests import KeyReused
 from models.batches import Changes, Reference
 from models.records import Pod
+from models.specs import PodSpec, digest
+from models.storage import PersistentVolume
+from tests import builders as b
 from tests.ledger.helpers import SPEC, SPEC_DIGEST, commit, query, queue
 
 WITH_POD = Changes(apply=(Pod("default/p", SPEC_DIGEST),), specs={SPEC_DIGEST: SPEC})
@@ -58,3 +64,31 @@ def test_batches_are_capped_and_in_order(database, sizes, batches):
         commit(database, cluster, len(taken), requests=ids)
     assert [len(ids) for ids in taken] == batches
     assert [int(each) for ids in taken for each in ids] == list(range(len(sizes)))
+
+
+def manifests(cpu):
+    limited = {"name": "a", "image": "b", "resources": {"requests": {"cpu": cpu}, "limits": {"cpu": "2"}}}
+    return b.changes(
+        b.manifest("v1", "Pod", "a", spec={"containers": [limited]}),
+        b.manifest("v1", "PersistentVolume", "v", spec={"capacity": {"storage": "1Gi"}}),
+        b.manifest("policy/v1", "PodDisruptionBudget", "b", spec={"minAvailable": 1, "selector": {}}),
+    )
+
+
+def test_a_retry_is_known_though_version_1_read_less_of_it(database):
+    spec = PodSpec(requests={"cpu": 1000}, scoring_cpu=1000, scoring_memory=200 * 2**20, images=("b",))
+    as_read = Changes(
+        apply=(Pod("default/a", digest(spec)), PersistentVolume("v")),
+        warnings=("Skipped PodDisruptionBudget, a kind that is not read: b",),
+        specs={digest(spec): spec},
+    )
+    queue(database, "first", as_read, key="k")
+    with pytest.raises(KeyReused):  # this release stored it, so the limit and the budget are differences
+        queue(database, "second", manifests("1"), key="k", body="more")
+
+    unstamped = to_json(replace(as_read, specs={}))
+    with database.write() as connection:
+        connection.execute(text("UPDATE requests SET changes = :changes"), {"changes": unstamped})
+    assert queue(database, "again", manifests("1"), key="k", body="more").id == "first"
+    with pytest.raises(KeyReused):
+        queue(database, "other", manifests("2"), key="k", body="another")
