@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from models.headroom import CapacityBuffer, Headroom
 from models.records import Record
 from models.results import KeptHeadroom
+from models.workloads import CustomWorkload
 from scheduler.controllers.headroom.sizing import wanted_headroom
 from scheduler.framework.cycle import RequestState
 from scheduler.state import ClusterState
@@ -13,7 +14,7 @@ from scheduler.state import ClusterState
 def cover_buffers(state: ClusterState, request: RequestState, applied: Sequence[Record]) -> None:
     """Pods that only take the room do not wait for it to be made up."""
     if buffers := state.all(CapacityBuffer):
-        keys = {(each.kind, each.name) for each in applied}
+        keys = {each.key if isinstance(each, CustomWorkload) else (each.kind, each.name) for each in applied}
         request.buffers = tuple(
             name
             for name, each in sorted(buffers.items())

@@ -172,3 +172,18 @@ def test_the_recorded_room_is_really_free_whatever_comes_and_goes(seed):
     cloud.run(3 * HOUR)
     assert not any(each.missing for each in cloud.state.all(Headroom).values())
     assert cloud.moves("Moving") == [] and not any("(headroom)" in event.name for _, event in cloud.log)
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "Rollout"])
+def test_a_percentage_is_of_the_replicas_that_are_planned_for(kind):
+    web = app(replicas=2) | (
+        {"apiVersion": "argoproj.io/v1alpha1", "kind": kind} if kind == "Rollout" else {}
+    )
+    target = {"kind": kind, "name": "web"}
+    scaler = manifest(
+        "autoscaling/v2", "HorizontalPodAutoscaler", "web", spec={"scaleTargetRef": target, "maxReplicas": 10}
+    )
+    result = plan(
+        node("n", 20), web, scaler, buffer(scalableRef=target, percentage=50), settings(hpaReplicas="Max")
+    )
+    assert ([each["units"] for each in result["headroom"]], result["warnings"]) == ([5], [])

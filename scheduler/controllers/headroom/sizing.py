@@ -8,6 +8,10 @@ from models.headroom import MOST_UNITS, CapacityBuffer, Headroom, PodTemplate
 from models.labels import HOSTNAME
 from models.records import Workload
 from models.specs import Pace, PodSpec, PodTerm, Requirement
+from models.workloads import CustomWorkload
+from scheduler.controllers.owners import find
+from scheduler.controllers.pod_sets import template_of
+from scheduler.controllers.replicas import steady_replicas
 from scheduler.state import ClusterState
 from scheduler.state.admission import admit
 from scheduler.state.classes import PodClass
@@ -23,14 +27,10 @@ def wanted_headroom(state: ClusterState) -> Iterator[tuple[str, Headroom | None,
     """For each buffer, its headroom with no place yet, and what of the buffer is not honoured."""
     left = MOST_UNITS
     for name, buffer in sorted(state.all(CapacityBuffer).items()):
-        source = state.get(*buffer.source_key)
-        if not isinstance(source, PodTemplate | Workload):
-            yield name, None, [f"there is no {buffer.source} in its namespace, so no room is kept"]
+        if isinstance(source := _shape_and_scale(buffer, state), str):
+            yield name, None, [f"{source}, so no room is kept"]
             continue
-        shape, scale = (
-            (source.shape, 0) if isinstance(source, PodTemplate) else (source.template, source.replicas)
-        )
-        shape = admit(shape, state)
+        shape, scale = admit(source[0], state), source[1]
         faults = [f"its units leave out the {rule} of {buffer.source}" for rule in _left_out(shape)]
         if (units := _units(buffer, shape, scale)) is None:
             faults.append(f"{buffer.source} requests nothing that its limits name, so no room is kept")
@@ -39,6 +39,20 @@ def wanted_headroom(state: ClusterState) -> Iterator[tuple[str, Headroom | None,
         headroom = Headroom(name, _unit(name, shape), min(units or 0, left))
         left -= headroom.units
         yield name, headroom, faults
+
+
+def _shape_and_scale(buffer: CapacityBuffer, state: ClusterState) -> tuple[PodSpec, int] | str:
+    """Of the object that it names, or why there are none."""
+    source = find(key := buffer.source_key, state) or state.get(*key)
+    if isinstance(source, PodTemplate):
+        return source.shape, 0
+    if isinstance(source, Workload):
+        return source.template, steady_replicas(key, source.replicas, state)
+    if not isinstance(source, CustomWorkload):
+        return f"there is no {buffer.source} in its namespace"
+    if len(sets := source.pod_sets) != 1 or not (shape := template_of(source, sets[0], state, {})):
+        return f"{buffer.source} has no single pod template"
+    return shape, steady_replicas(key, sets[0].replicas, state)
 
 
 def _units(buffer: CapacityBuffer, shape: PodSpec, scale: int) -> int | None:
