@@ -23,7 +23,16 @@ from models.workloads import UNNAMED, CustomWorkload, OperatorKind
 
 _MOST_PROBLEMS = 50
 _LONGEST_PREFIX = 58  # the API server leaves room for five letters in 63
-_REPLICATED = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet")
+# The kinds that are counted by spec.replicas.
+_REPLICATED = (
+    "Deployment",
+    "ReplicaSet",
+    "ReplicationController",
+    "StatefulSet",
+    "Rollout",
+    "LeaderWorkerSet",
+    "SandboxWarmPool",
+)
 _ENVELOPE = ("apply", "delete")
 
 
@@ -181,17 +190,15 @@ class Reader:
 
     def _apply(self, kind: str, raw: dict[str, Any]) -> None:
         record, warnings = self._record(kind, raw)
-        if record.kind in _REPLICATED and raw["spec"].get("replicas") is None:
-            self.uncounted.add((kind, record.name))
+        name = record.key[1] if isinstance(record, CustomWorkload) else record.name
+        if kind in _REPLICATED and isinstance(spec := raw.get("spec"), dict) and spec.get("replicas") is None:
+            self.uncounted.add((kind, name))
         earlier = self._records.get((record.kind, record.name))
         self._records[record.kind, record.name] = record
         if earlier is not None and earlier != record:
             warnings = [*warnings, "given more than once, with differences; the last one is used"]
-        if warnings:
-            for warning in dict.fromkeys(warnings):
-                self._warnings.add(
-                    warning, f"{kind} {record.key[1] if isinstance(record, CustomWorkload) else record.name}"
-                )
+        for warning in dict.fromkeys(warnings):
+            self._warnings.add(warning, f"{kind} {name}")
         if self._keep_manifests:
             self.manifests.append(outline(raw) if isinstance(record, CustomWorkload) else trimmed(kind, raw))
 

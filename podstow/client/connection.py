@@ -137,7 +137,7 @@ def header_value(what: str, text: str) -> str:
 
 
 def _address(url: str) -> httpx.URL:
-    wrong = Refused("The service's URL (PODSTOW_URL) must look like http://127.0.0.1:8000.")
+    wrong = Refused("The service's URL (--url or PODSTOW_URL) must look like http://127.0.0.1:8000.")
     try:
         address = httpx.URL(url)
     except httpx.InvalidURL:

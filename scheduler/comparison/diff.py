@@ -8,7 +8,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from models.batches import Changes
-from models.records import Cluster, InstanceType
+from models.records import Cluster, InstanceType, NodePool
 from models.results import Diff, DiffResult, DiffRow, Misfit, Result
 from models.warnings import Warnings
 from scheduler.comparison.bill import Bill, bill_of
@@ -17,6 +17,7 @@ from scheduler.disruption.repack.dump import Dump
 from scheduler.disruption.repack.scenario import Scenario
 from scheduler.engine import simulated
 from scheduler.state import ClusterState
+from scheduler.state.node_pools import LAST_POOL_DELETED
 
 _Tally = tuple[Mapping[str, int], Mapping[str, float]]  # counts and hourly prices, by name
 
@@ -25,7 +26,7 @@ def compare(
     before: Changes, after: Changes, now: datetime, config: Config, *, explain: bool = False
 ) -> DiffResult:
     """The result is the plan after the change. Raises Forbidden."""
-    if not any(isinstance(each, InstanceType) for each in before.apply):
+    if not _has(before, InstanceType):
         # With no prices the base would be free, and the whole bill would pass for the change.
         catalog = (each for each in after.apply if isinstance(each, InstanceType))
         before = replace(before, apply=(*catalog, *before.apply))
@@ -39,7 +40,9 @@ def compare(
     released = [name for name in vacated if new.nodes[name].ends_when_empty]
     unpriced = [{name for name, node in each.nodes.items() if node.price is None} for each in (old, new)]
     warnings = Warnings()
-    if any(isinstance(each, InstanceType) for each in after.apply):
+    if _has(after, InstanceType):
+        if _has(before, NodePool) and not _has(after, NodePool):
+            result["warnings"].append(LAST_POOL_DELETED)
         for name in sorted(unpriced[0] ^ unpriced[1]):
             warnings.add("has a price on neither side or only on one, so the change is off", f"Node {name}")
     result["warnings"] += warnings.lines()
@@ -59,6 +62,10 @@ def compare(
             "base_warnings": [each for each in base["warnings"] if each not in result["warnings"]],
         },
     }
+
+
+def _has(changes: Changes, kind: type) -> bool:
+    return any(isinstance(each, kind) for each in changes.apply)
 
 
 def _plan(changes: Changes, now: datetime, config: Config, *, explain: bool) -> tuple[Result, Bill]:

@@ -71,6 +71,8 @@ class _Overlay:
                 if key in uncounted and self._owned[key]:
                     record = self._records[key] = replace(record, replicas=len(self._owned[key]))
                 self._roll_out(record, trim=key not in autoscaled or not record.replicas)
+            elif isinstance(record, CustomWorkload) and record.key in uncounted:
+                self._keep_count(record)
             elif isinstance(record, Pool):
                 self._roll_out_pool(record)
             elif isinstance(record, DaemonSet):
@@ -174,6 +176,12 @@ class _Overlay:
         else:
             self._trim(pods, workload.replicas)
 
+    def _keep_count(self, workload: CustomWorkload) -> None:
+        size = sum(each.size for each in workload.pod_sets if each.scales) or 1
+        if running := len(self._owned[workload.key]) // size:
+            sets = (replace(each, replicas=running) if each.scales else each for each in workload.pod_sets)
+            self._records[workload.kind, workload.name] = replace(workload, pod_sets=tuple(sets))
+
     def _roll_out_custom(self, autoscaled: Set[_Key]) -> None:
         """All of them, since one may borrow its template from an object that has changed."""
         earlier: dict[_Key, Workload | CustomWorkload] = {
@@ -224,7 +232,8 @@ class _Overlay:
             self._admitted(daemons.template), controller=f"DaemonSet/{daemons.name.partition('/')[2]}"
         )
         self._specs[spec_key := digest(spec)] = spec
-        charges = daemon_charges(ClusterState(Snapshot(records=(daemons,))), NodeTable(nodes, {}))
+        alone = ClusterState(Snapshot(records=(replace(daemons, template=spec),)))
+        charges = daemon_charges(alone, NodeTable(nodes, {}))
         for node, charge in zip(nodes, charges, strict=True):
             if charge.daemon_requests.get("pods"):
                 pod = Pod(f"{daemons.name}-{node.name}", spec_key, node=node.name, bound=True)

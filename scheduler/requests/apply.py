@@ -42,7 +42,7 @@ from scheduler.requests.headroom import cover_buffers
 from scheduler.state import ClusterState
 from scheduler.state.admission import RULE_KINDS
 from scheduler.state.bridging import as_bridged, consolidation, is_bridged, preemption
-from scheduler.state.node_pools import node_pools
+from scheduler.state.node_pools import LAST_POOL_DELETED, node_pools
 
 _APPLIED_APART = (
     BatchSandbox,
@@ -89,10 +89,7 @@ def apply_request(cycle: Cycle, request: RequestState, changes: Changes, config:
         if isinstance(each, NodePoolPolicy) and each.name not in node_pools(state)
     ]
     if had_pools and state.all(InstanceType) and not state.all(NodePool):
-        request.warnings.append(
-            "The last NodePool is deleted, so an implicit one named default may now buy any type in the "
-            "catalog, of any architecture and with no limit. maxHourlyCost: 0 stops all purchases"
-        )
+        request.warnings.append(LAST_POOL_DELETED)
     reprice(state, overlays.in_force, request.id)
     request.warnings += [
         f"NodeOverlay {name}: {fault}"

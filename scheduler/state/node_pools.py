@@ -15,6 +15,11 @@ from scheduler.state.node_sizes import sized
 
 _IMPLIED = {"default": NodePool("default")}
 
+LAST_POOL_DELETED = (
+    "The last NodePool is deleted, so an implicit one named default may now buy any type in the "
+    "catalog, of any architecture and with no limit. maxHourlyCost: 0 stops all purchases"
+)
+
 
 def node_pools(state: ClusterState) -> dict[str, NodePool]:
     """By name. With no NodePool, one named default admits every type."""

@@ -1,7 +1,7 @@
 import httpx
 
 from tests.api.manifests import pool, sandbox
-from tests.builders import instance_type, node, pod, settings
+from tests.builders import HOST, instance_type, node, pod, settings, spread, workload
 from tests.cli.commands import podstow, podstow_json
 
 
@@ -34,6 +34,12 @@ def test_explain_tells_each_story_and_keeps_text_as_text(url, cluster):
     past = podstow_json("explain", "pod", "web", "--at", "1", "--cluster", cluster, PODSTOW_URL=url)
     assert (past["revision"], past["evidence"]) == (1, "recomputed")
     assert "has never had a node named nope" in explain("node", "nope", code=2).stderr
+
+    rule = spread(HOST, when="ScheduleAnyway", app="pair")
+    pair = workload("Deployment", "pair", "5", replicas=2, **rule)
+    (packing,) = send(instance_type("wide", "10", "8Gi", 0.38), pair)["packings"]
+    story = explain("node", packing["nodes"][0]["name"]).stdout
+    assert "0.02 an hour of that is for soft spread" in story
 
     with httpx.Client(base_url=f"{url}/v1/clusters/{cluster}/explain/", trust_env=False, timeout=60) as http:
         for path, status in {

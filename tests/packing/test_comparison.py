@@ -117,6 +117,19 @@ def test_a_daemon_set_takes_room_on_running_nodes():
     assert prices(priced([*dump(), large], daemon_set("agent", "2"))) == (0.5, 0.9)
 
 
+def test_a_daemon_set_goes_only_where_its_runtime_class_selects():
+    runtime = manifest("node.k8s.io/v1", "RuntimeClass", "kata", scheduling={"nodeSelector": {"kata": "yes"}})
+    result = priced(dump(), runtime, daemon_set("agent", "2", runtimeClassName="kata"))
+    assert (prices(result), result["unschedulable"]) == ((0.5, 0.5), [])
+
+
+def test_deleting_the_last_node_pool_is_warned_of():
+    base = [SMALL, node_pool(), web()]
+    replaced = compare(changes(base), changes(SMALL, web()), NOW, Config())
+    for result in (replaced, priced(base, delete=["NodePool/default"])):
+        assert [each.partition(",")[0] for each in result["warnings"]] == ["The last NodePool is deleted"]
+
+
 def test_only_what_waits_anew_no_longer_fits():
     result = priced([*dump(), pod("huge", "99")], web(cpu="5"))
     (misfit,) = result["breakdown"]["no_longer_fits"]
@@ -172,6 +185,8 @@ def test_a_custom_workloads_pods_follow_its_template_and_count(is_dumped):
         base += [node(at, labels=POOLED), owned(pod(at, "3", labels=marks, on=at), "ReplicaSet", "web-5d")]
     after = [prices(priced(base, each))[1] for each in (rollout(), rollout(1), rollout(cpu="7"))]
     assert after == [0.5, 0.25, 1]
+    uncounted = read_release([Source("web.json", json.dumps(rollout(None, "7")).encode())], profiles=())
+    assert prices(compare(changes(base), overlay(changes(base), *uncounted), NOW, Config())) == (0.5, 1)
     if is_dumped:
         assert prices(priced(base, delete=["Rollout/web"])) == (0.5, 0)
 
