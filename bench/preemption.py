@@ -73,8 +73,8 @@ def _on_podstow(workload: Workload, postgres: PostgresServer) -> tuple[float, fl
         return timed.seconds, stack.engine_seconds(timed)
 
 
-def _on_kube_scheduler(workload: Workload) -> tuple[float, float]:
-    """The seconds until its last bind: from its first victim's deletion, and from its first bind."""
+def _on_kube_scheduler(workload: Workload) -> tuple[float, float, int]:
+    """The seconds until its last bind, from its first deletion and from its first bind, and its victims."""
     wanted, deletions = len(workload.pods), list[float]()
     with LoadedPlane() as plane:
         plane.load(workload)
@@ -90,8 +90,7 @@ def _on_kube_scheduler(workload: Workload) -> tuple[float, float]:
                 scheduler.kill()
         if len(binds) < wanted:
             raise RuntimeError(f"kube-scheduler bound {len(binds)} of {wanted} pods:\n{plane.log()}")
-        _check(plane.result()["placements"], wanted)
-    return binds[-1] - deletions[0], binds[-1] - binds[0]
+    return binds[-1] - deletions[0], binds[-1] - binds[0], len(deletions)
 
 
 def _rows(workload: Workload, runs: int, baseline: bool) -> Iterator[Row]:
@@ -100,7 +99,7 @@ def _rows(workload: Workload, runs: int, baseline: bool) -> Iterator[Row]:
     with PostgresServer(durable=True) as postgres:
         whole, engine = map(median, zip(*(_on_podstow(workload, postgres) for _ in range(runs)), strict=True))
     progress(f"It took {whole:.2f} s" + (". Measuring kube-scheduler" if baseline else ""))
-    kube, binding = _on_kube_scheduler(workload) if baseline else (0.0, 0.0)
+    kube, binding, victims = _on_kube_scheduler(workload) if baseline else (0.0, 0.0, 0)
     yield Target(20, at_least=True).row(
         f"{count:,} preemptors on as many nodes: preemptors a second",
         f"{count / whole:,.0f} ({whole:.2f} s)",
@@ -115,3 +114,4 @@ def _rows(workload: Workload, runs: int, baseline: bool) -> Iterator[Row]:
         "",
         None,
     )
+    yield Row("Pods evicted", f"{_VICTIMS * count:,}", f"{victims:,}" if kube else "not run", "", "", None)

@@ -263,9 +263,9 @@ class Placer(Controller):
     def _with_purchase(self, verdict: Waiting, pod: Pod, pod_class: PodClass) -> Waiting:
         """Add where the pod stands with the packer."""
         state, before = self._state, pod.waiting
-        if not state.all(InstanceType) or self._awaits_held_room(pod_class):
-            return verdict
         if (nomination := state.all(Nomination).get(pod.name)) and nomination.node:
+            return replace(verdict, preemption=before.preemption if before else "")
+        if not state.all(InstanceType) or self._awaits_held_room(pod_class):
             return verdict
         if before and before.refusal and (standing := self._second_look.refusal(pod_class, before)):
             return replace(verdict, refusal=standing[0], obstacle=standing[1])

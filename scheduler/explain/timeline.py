@@ -34,6 +34,8 @@ def _of_pod(event: Event, pod: Pod) -> str:
         return pod.phase
     if sandbox := (event.detail or {}).get("sandbox"):
         return f"by {sandbox}"
+    if pod.waiting and pod.waiting.preemption and event.type in ("pod.nominated", "pod.updated"):
+        return f"preemption: {pod.waiting.preemption}"
     if pod.waiting:
         return (event.type == "pod.refused" and pod.waiting.refusal) or pod.waiting.verdict
     if pod.node:

@@ -26,7 +26,7 @@ from tests.builders import (
     spread,
 )
 from tests.cli.commands import documents, podstow, podstow_json
-from tests.disruption.harness import HOUR, MINUTE, TYPES, Cloud, app, own, pool, refusal
+from tests.disruption.harness import HOUR, MINUTE, TYPES, Cloud, app, own, pod_budget, pool, refusal
 from tests.sandboxes import harness as warm
 
 BOTH = pytest.mark.parametrize("readiness", ["Assumed", "Reported"])
@@ -144,6 +144,31 @@ def test_a_waiting_pod_is_told_why_not_and_tries_again_when_that_changes():
     assert told["patient"].endswith("preemption: not eligible due to preemptionPolicy=Never.")
     cloud.send(delete=["Pod/top"])
     assert (evicted(cloud), cloud.pod("urgent").node) == (["low"], "a")
+
+
+def test_a_rival_that_leaves_another_node_of_the_zone_lets_a_pod_preempt():
+    nodes = [node("a", zone="z"), node("b", "1", zone="z")]
+    rival = pod("rival", on="b", priority=500, **apart(ZONE, app="urgent"))
+    cloud = cluster("Assumed", nodes, rival, pod("low", "4", on="a"), urgent(labels={"app": "urgent"}))
+    assert evicted(cloud) == []
+    cloud.send(delete=["Pod/rival"])
+    assert evicted(cloud) == ["low"]
+
+
+def test_a_pod_that_comes_back_under_its_name_is_not_evicted_twice_for_one_preemptor():
+    cloud = cluster("Reported", node("a"), pod("low", "4", on="a"))
+    cloud.stalled.add("leave")
+    cloud.send(urgent())
+    cloud.send(pod("low", "4", on="a"), delete=["Pod/low"])
+    cloud.run(HOUR)
+    assert (evicted(cloud), holds(cloud), cloud.pod("urgent").node) == (["low"], {}, None)
+
+
+def test_a_budget_that_one_preemptor_uses_up_steers_the_next():
+    web = [pod(f"web-{each}", "4", on=each, labels={"app": "web"}) for each in "ab"]
+    running = [*map(node, "abc"), *web, pod("dearer", "4", on="c", priority=5), pod_budget(minAvailable=1)]
+    result = plan(settings(preemption="First"), running, urgent("one"), urgent("two"))
+    assert [each["pod"] for each in result["evictions"]] == ["default/web-b", "default/dearer"]
 
 
 def test_another_schedulers_nomination_holds_its_room():

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tasks.maintenance.verifying import breaches
+from tasks.replay.replaying import replay
 from tests.builders import node, pod, settings
 from tests.explain.harness import Recorded
 
@@ -25,3 +27,5 @@ def test_victim_preemptor_and_waiting_pod(ledger, readiness):
     assert "was placed on a, since it preempted default/low" in summary("urgent")
     cluster.send(pod("peer", "3", priority=9))
     assert "Preemption does not help: 0/1 nodes are available: 1 No preemption victims" in summary("peer")
+    assert replay(ledger, "c", cluster.config, None)["differences"] == []
+    assert breaches(ledger, "c", cluster.config) == []

@@ -154,12 +154,13 @@ class Search:
         return f"0/{self._nodes.size} nodes are available: {listed}."
 
     def _cheapest(self, pod: Pod) -> Candidate | None:
+        # Evictions elsewhere may have used up a budget, or changed what the policy allows.
+        may_be_stale = self._state.all(PodDisruptionBudget) or not self._policy.is_local
         while self._heap:
             top = self._heap[0]
-            # Evictions elsewhere may have used up a budget, or changed what the policy allows.
             if self._verdicts.get(top.node) is not top:
                 heapq.heappop(self._heap)
-            elif (verdict := self._judge(top.node)) != top:
+            elif may_be_stale and (verdict := self._judge(top.node)) != top:
                 self._note(top.node, verdict)
             elif self._cycle.calls.extenders and self._is_refused(pod, top):
                 self._note(top.node, _EXTENDER)

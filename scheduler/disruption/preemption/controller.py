@@ -1,6 +1,7 @@
 """Gives the waiting pods their turn to preempt, the most important first."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -8,10 +9,14 @@ from models.records import InstanceType, OpenRequest, Pod
 from scheduler.controllers import Controller
 from scheduler.disruption.preemption.nominations import is_nominated
 from scheduler.disruption.preemption.preempting import NOT_ELIGIBLE, Preempter
+from scheduler.framework.context import PlacementContext
 from scheduler.framework.cycle import Cycle, RequestState
 from scheduler.framework.priority import never_preempts, priority
+from scheduler.framework.runtime import Framework
+from scheduler.placement.changes import Changes
 from scheduler.state.bridging import preemption
 from scheduler.state.classes import PodClass
+from scheduler.state.index import Wait
 from scheduler.state.journal import Entry, Reader
 
 # A change to one of these may give any pod a victim on any node.
@@ -47,26 +52,39 @@ class Preemption(Controller):
         """Class by class: the pods that have had no answer, and those that a change may have helped."""
         state, index, pods = self._state, self._state.index, self._state.all(Pod)
         untold, changed = self._news(entries)
+        rule, is_affected = preempter.policy.rule, self._affected_from_afar(entries)
         due: dict[PodClass, list[Pod]] = {}
+        afresh = set(untold)  # the classes for which any node may have a new answer
         for wait, names in index.waits.items():
-            if wait.pod not in untold and not preempter.policy.rule.nodes(wait.pod, changed):
-                is_far_reaching = changed and (wait.pod.depends_on_others or index.anti_affinities.owners)
-                if not (is_far_reaching and preempter.policy.rule.nodes(wait.pod, None)):
-                    continue
-            if self._may_try(wait.pod, wait.reasons, is_buyable=wait.packing or wait.obstacle is None):
+            counts_pods = wait.pod.depends_on_others or index.anti_affinities.owners
+            if changed and counts_pods and rule.nodes(wait.pod, None) and is_affected(wait.pod):
+                afresh.add(wait.pod)
+            if (wait.pod in afresh or rule.nodes(wait.pod, changed)) and self._may_try(wait):
                 due.setdefault(wait.pod, []).extend(map(pods.__getitem__, names))
         lines = [sorted(each, key=lambda pod: pod.arrival) for each in due.values()]
-        for line in sorted(
-            lines, key=lambda line: (-priority(state.specs[line[0].spec], state), line[0].arrival)
-        ):
+        lines.sort(key=lambda line: (-priority(state.specs[line[0].spec], state), line[0].arrival))
+        for line in lines:
             if not (line := [pod for pod in line if not is_nominated(pod, state)]):
                 continue
-            pod_class = index.classes[line[0].spec]
-            is_local = not (pod_class.depends_on_others or index.anti_affinities.owners)
             # The other nodes had no victims for it before, so a look at these settles most cases.
-            is_known = pod_class not in untold and changed is not None and is_local
+            is_known = changed is not None and index.classes[line[0].spec] not in afresh
             if not (is_known and isinstance(preempter.choose(line[-1:], changed), str)):
                 yield line
+
+    def _affected_from_afar(self, entries: list[Entry]) -> Callable[[PodClass], bool]:
+        """Whether a change on one node may have altered a class's verdicts on another."""
+        changes = cache(lambda: Changes(self._state, entries))
+        framework = cache(lambda: Framework(PlacementContext(self._state), self._cycle.profile))
+
+        def is_affected(pod: PodClass) -> bool:
+            if changes().new_nodes or changes().changed_nodes:
+                return bool(framework().filters(pod).peers)
+            # A class that has lost its last pod is no longer among any check's peers.
+            return framework().counts_any(pod, changes().moved) or any(
+                each.anti_affinity and not each.nodes and not each.pods for each in changes().moved
+            )
+
+        return is_affected
 
     def _news(self, entries: list[Entry]) -> tuple[set[PodClass], frozenset[str] | None]:
         """The classes with a pod that preemption has yet to answer, and the changed nodes; None for all."""
@@ -91,12 +109,12 @@ class Preemption(Controller):
                 untold.add(state.index.classes[after.spec])
         return untold, None if is_everywhere else frozenset(filter(None, nodes))
 
-    def _may_try(self, pod: PodClass, reasons: frozenset[str], *, is_buyable: bool) -> bool:
+    def _may_try(self, wait: Wait) -> bool:
         """Only a pod that the filters refused. One that something else holds back would gain nothing."""
-        state = self._state
-        if is_buyable and preemption(state) == "LastResort" and state.all(InstanceType):
+        state, is_refused = self._state, wait.obstacle is not None and not wait.packing
+        if preemption(state) == "LastResort" and state.all(InstanceType) and not is_refused:
             return False
-        return any(each.reason in reasons for each in self._cycle.profile.refusals(pod))
+        return any(each.reason in wait.reasons for each in self._cycle.profile.refusals(wait.pod))
 
     def _serve(self, pods: list[Pod], preempter: Preempter) -> None:
         state, refusal = self._state, ""
@@ -115,7 +133,7 @@ class Preemption(Controller):
         assert pod.waiting is not None
         if _without_numbers(pod.waiting.preemption) != _without_numbers(words):
             waiting = replace(pod.waiting, preemption=words)
-            self._state.put("pod.waiting", replace(pod, waiting=waiting), pod.request)
+            self._state.put("pod.updated", replace(pod, waiting=waiting), pod.request)
 
     def _report(self, entries: list[Entry]) -> None:
         """A request lists the evictions for its pods, and what became of its own pods among the victims."""

@@ -37,7 +37,7 @@ def nominate(state: ClusterState, pod: Pod, node: str, victims: tuple[str, ...],
         packing=False,
         preemption=f"{ROOM_IS_HELD} {node}, and it waits for {whom} to leave.",
     )
-    state.put("pod.waiting", replace(pod, waiting=waiting), pod.request)
+    state.put("pod.nominated", replace(pod, waiting=waiting), pod.request)
 
 
 def seat(state: ClusterState, pod: Pod, node: str, victims: Sequence[str]) -> None:

@@ -61,6 +61,11 @@ class Policy(NamedTuple):
     # Given one node's possible victims, most important first. No pod may be in two units.
     units: Callable[[list[Pod]], Iterable[Unit]] = each_alone
 
+    @property
+    def is_local(self) -> bool:
+        """Whether evictions on one node are sure to leave the possible victims on another as they were."""
+        return type(self.rule) is LowerPriority and self.units is each_alone
+
 
 def policy_of(state: ClusterState) -> Policy:
     return Policy(LowerPriority(state))
