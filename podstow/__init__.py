@@ -4,6 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 __all__ = [
+    "AsyncClient",
+    "AsyncEventStream",
+    "AsyncSandbox",
     "Client",
     "EventStream",
     "Filters",
@@ -19,6 +22,9 @@ __all__ = [
 
 if TYPE_CHECKING:
     from podstow.client import (
+        AsyncClient,
+        AsyncEventStream,
+        AsyncSandbox,
         Client,
         EventStream,
         Filters,

@@ -1,5 +1,6 @@
 """A client of the HTTP API. Of the rest of Podstow, it imports only the shapes of the replies."""
 
+from podstow.client.async_client import AsyncClient
 from podstow.client.client import Client
 from podstow.client.errors import (
     PodstowError,
@@ -10,11 +11,14 @@ from podstow.client.errors import (
     Unavailable,
     WaitTimeout,
 )
-from podstow.client.events import EventStream
+from podstow.client.events import AsyncEventStream, EventStream
 from podstow.client.filters import Filters
-from podstow.client.sandbox import Sandbox
+from podstow.client.sandbox import AsyncSandbox, Sandbox
 
 __all__ = [
+    "AsyncClient",
+    "AsyncEventStream",
+    "AsyncSandbox",
     "Client",
     "EventStream",
     "Filters",

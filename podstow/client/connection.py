@@ -1,10 +1,10 @@
-"""One HTTP call, with its retries and its errors."""
+"""One HTTP call, with its retries and its errors. How to wait is left to a subclass."""
 
 import random
 import time
-from collections.abc import Mapping
-from contextlib import closing
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any, Protocol, TypeVar
 
 import httpx
 
@@ -25,23 +25,66 @@ _ADVICE = {
 }
 
 
-class Connection:
+T = TypeVar("T")
+Work = Callable[[], Coroutine[Any, Any, T]]
+
+
+class Line(Protocol):
+    """The responses of one event stream in turn. One thread or task reads, and any may close."""
+
+    @property
+    def closed(self) -> bool: ...
+
+    async def receive(self, work: Work[list[T]]) -> list[T]:
+        """Run the reader's `work`, which alone calls `attach`, `read` and `pause`."""
+
+    def attach(self, response: httpx.Response) -> None: ...
+
+    async def read(self) -> bytes:
+        """The next piece of the response, or nothing once it has ended or is lost."""
+
+    async def pause(self, seconds: float) -> None: ...
+
+    async def close(self) -> None: ...
+
+
+class Connection(ABC):
+    _http: httpx.Client | httpx.AsyncClient
+
     def __init__(self, url: str, token: str, timeout_seconds: float, retries: int) -> None:
         address = _address(url)
         self.url = str(address.copy_with(username=None, password=None)).rstrip("/")
         self._timeout_seconds = timeout_seconds
         self._retries = retries
-        self._http = httpx.Client(
+        self._open(
             base_url=address,
             headers={"Authorization": f"Bearer {header_value('The token', token)}"} if token else {},
             # A proxy from the environment would reach its own loopback, not ours.
             trust_env=address.scheme == "https" or address.host not in ("127.0.0.1", "::1", "localhost"),
         )
 
-    def close(self) -> None:
-        self._http.close()
+    @abstractmethod
+    def _open(self, **options: Any) -> None:
+        """Make `_http` with these options of httpx."""
 
-    def call(
+    @abstractmethod
+    async def _exchange(self, request: httpx.Request) -> httpx.Response:
+        """The response, which is read and closed unless it `opens_stream`."""
+
+    @abstractmethod
+    async def _sleep(self, seconds: float) -> None: ...
+
+    @abstractmethod
+    async def finish(self, work: Work[None]) -> None:
+        """Run `work` to its end even if the caller is cancelled. It must be safe to begin again."""
+
+    @abstractmethod
+    def line(self) -> Line: ...
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    async def call(
         self,
         method: str,
         path: str,
@@ -61,9 +104,9 @@ class Connection:
             headers=headers,
             timeout=self._timeout_seconds + hold_seconds,
         )
-        return self._read(self._send(request, retry), request.headers.get("Idempotency-Key"))
+        return self._read(await self._send(request, retry), request.headers.get("Idempotency-Key"))
 
-    def stream(
+    async def stream(
         self, path: str, query: Mapping[str, str], last_id: str | None, *, retry: bool = False
     ) -> httpx.Response:
         """An open stream of server-sent events, for the caller to close."""
@@ -74,25 +117,21 @@ class Connection:
             headers={"Accept": EVENT_STREAM} | ({"Last-Event-ID": last_id} if last_id else {}),
             timeout=httpx.Timeout(self._timeout_seconds, read=max(self._timeout_seconds, SILENCE_SECONDS)),
         )
-        response = self._send(request, retry)
-        if not _is_stream(response):
+        response = await self._send(request, retry)
+        if not opens_stream(request, response):
             self._read(response, None)
             raise Unavailable(self._complaint(response))
         return response
 
-    def _send(self, request: httpx.Request, retry: bool) -> httpx.Response:
+    async def _send(self, request: httpx.Request, retry: bool) -> httpx.Response:
         key = request.headers.get("Idempotency-Key")
         maybe_stored = False
         asked_seconds = 0.0
         for attempt in range(1 + (self._retries if retry else 0)):
             if attempt:
-                time.sleep(asked_seconds + pause_seconds(attempt))
+                await self._sleep(asked_seconds + pause_seconds(attempt))
             try:
-                response = self._http.send(request, stream=True)
-                if request.headers["Accept"] == EVENT_STREAM and _is_stream(response):
-                    return response
-                with closing(response):
-                    response.read()
+                response = await self._exchange(request)
             except httpx.RequestError as error:
                 maybe_stored |= not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
                 fault = f"Cannot reach Podstow at {self.url}: {str(error) or type(error).__name__}"
@@ -147,8 +186,9 @@ def _address(url: str) -> httpx.URL:
     return address
 
 
-def _is_stream(response: httpx.Response) -> bool:
-    return response.is_success and response.headers.get("Content-Type", "").startswith(EVENT_STREAM)
+def opens_stream(request: httpx.Request, response: httpx.Response) -> bool:
+    granted = response.is_success and response.headers.get("Content-Type", "").startswith(EVENT_STREAM)
+    return granted and request.headers["Accept"] == EVENT_STREAM
 
 
 def _retry_after(response: httpx.Response) -> float:

@@ -2,16 +2,12 @@
 
 import json
 import math
-import socket
-import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Self
 
-import httpx
-
+from podstow.client.blocking import Twin, blocking, run
 from podstow.client.connection import Connection, pause_seconds
 from podstow.client.errors import Unavailable
 from podstow.client.replies import EventItem
@@ -20,8 +16,8 @@ from podstow.client.replies import EventItem
 _Frame = tuple[str | None, EventItem | None]
 
 
-class EventStream:
-    """Gives each event once and in order, and waits for the next. It is connected from the start.
+class AsyncEventStream:
+    """Gives each event once and in order, and waits for the next. `async with` connects it.
 
     `last_id` says how far it has been read. Keep it, and give it as `start_after` to go on from there.
     """
@@ -39,12 +35,111 @@ class EventStream:
         self._patience = math.inf if patience is None else patience
         self._on_notice = on_notice or (lambda _: None)
         self._received_id: str | None = None
-        self._closed = threading.Event()
-        self._in_source = threading.Lock()  # only one thread at a time may run or close a generator
-        self._response = connection.stream(path, query, None, retry=True)
-        self._source = self._receive()
-        # The first frame fixes where "now" is.
-        self._unread = deque(self._more())
+        self._line = connection.line()
+        self._connected = False
+        self._unread: deque[_Frame] = deque()
+        self._rest = b""
+
+    async def __aenter__(self) -> Self:
+        try:
+            if not self._connected:
+                await self._read_more()  # the first frame fixes where "now" is
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> EventItem:
+        while await self._await_frames():
+            if event := self._take():
+                return event
+        raise StopAsyncIteration
+
+    async def batches(self) -> AsyncIterator[list[EventItem]]:
+        """The events as they arrive together. While there are none, an empty list comes now and then."""
+        while (batch := await self._next_batch()) is not None:
+            yield batch
+
+    async def close(self) -> None:
+        """Hang up. Another thread or task than the reader may call it, and the reader's loop then ends."""
+        await self._line.close()
+
+    async def _next_batch(self) -> list[EventItem] | None:
+        if not await self._await_frames():
+            return None
+        return [event for _ in range(len(self._unread)) if (event := self._take())]
+
+    async def _await_frames(self) -> bool:
+        """False once the stream is closed."""
+        while not (self._unread or self._line.closed):
+            await self._read_more()
+        return not self._line.closed
+
+    async def _read_more(self) -> None:
+        try:
+            self._unread.extend(await self._line.receive(self._receive))
+        except Exception:
+            await self.close()
+            raise
+        finally:
+            if self._line.closed:  # whoever closed it may have left the response to its reader
+                await self.close()
+
+    def _take(self) -> EventItem | None:
+        event_id, event = self._unread.popleft()
+        self.last_id = event_id or self.last_id
+        return event
+
+    async def _receive(self) -> list[_Frame]:
+        if not self._connected:
+            self._line.attach(await self._connection.stream(self._path, self._query, None, retry=True))
+            self._connected = True
+        while not self._line.closed:
+            if not (piece := await self._line.read()):
+                self._rest = b""  # a block that a lost connection cuts short is sent again
+                await self._reconnect()
+                continue
+            *blocks, self._rest = (self._rest + piece).split(b"\n\n")
+            if frames := list(map(_frame, blocks)):
+                ids = (event_id for event_id, _ in reversed(frames) if event_id)
+                self._received_id = next(ids, self._received_id)
+                return frames
+        return []
+
+    async def _reconnect(self) -> None:
+        deadline, failures = time.monotonic() + self._patience, 0
+        while True:
+            await self._line.pause(pause_seconds(failures + 1))
+            if self._line.closed:
+                return
+            try:
+                self._line.attach(await self._connection.stream(self._path, self._query, self._received_id))
+            except Unavailable as error:
+                if time.monotonic() >= deadline:
+                    raise
+                if not failures:
+                    self._on_notice(f"{error}\nTrying again until it is back. No event will be missed.")
+                failures += 1
+            else:
+                if failures:
+                    self._on_notice("Following again.")
+                return
+
+
+class EventStream(Twin[AsyncEventStream]):
+    """Gives each event once and in order, and waits for the next. It is connected from the start.
+
+    `last_id` says how far it has been read. Keep it, and give it as `start_after` to go on from there.
+    """
+
+    last_id: str | None
+    close = blocking(AsyncEventStream.close)
 
     def __enter__(self) -> Self:
         return self
@@ -56,75 +151,15 @@ class EventStream:
         return self
 
     def __next__(self) -> EventItem:
-        while not self._closed.is_set():
-            if not self._unread:
-                self._unread.extend(self._more())
-            elif event := self._take():
-                return event
-        raise StopIteration
+        try:
+            return run(anext(self._async))
+        except StopAsyncIteration:
+            raise StopIteration from None
 
     def batches(self) -> Iterator[list[EventItem]]:
         """The events as they arrive together. While there are none, an empty list comes now and then."""
-        while not self._closed.is_set():
-            if self._unread:
-                yield [event for _ in range(len(self._unread)) if (event := self._take())]
-            else:
-                self._unread.extend(self._more())
-
-    def close(self) -> None:
-        """Hang up. It may be called from another thread than the reader's, whose loop then ends."""
-        self._closed.set()
-        if not self._response.is_closed:
-            with suppress(OSError):
-                wire = self._response.extensions["network_stream"].get_extra_info("socket")
-                wire.shutdown(socket.SHUT_RDWR)
-        if self._in_source.acquire(blocking=False):  # or else the reader does this as it leaves
-            self._source.close()
-            self._in_source.release()
-
-    def _more(self) -> list[_Frame]:
-        with self._in_source:
-            frames = next(self._source, [])
-        # After an error, too, nothing more will come.
-        if not frames or self._closed.is_set():
-            self.close()
-        return frames
-
-    def _take(self) -> EventItem | None:
-        event_id, event = self._unread.popleft()
-        self.last_id = event_id or self.last_id
-        return event
-
-    def _receive(self) -> Generator[list[_Frame]]:
-        while True:
-            with closing(self._response), suppress(httpx.RequestError):
-                if self._closed.is_set():
-                    return
-                rest = b""
-                for piece in self._response.iter_bytes():
-                    # A block that a lost connection cuts short is dropped, and sent again.
-                    *blocks, rest = (rest + piece).split(b"\n\n")
-                    if frames := list(map(_frame, blocks)):
-                        ids = (event_id for event_id, _ in reversed(frames) if event_id)
-                        self._received_id = next(ids, self._received_id)
-                        yield frames
-            self._reconnect()
-
-    def _reconnect(self) -> None:
-        deadline, failures = time.monotonic() + self._patience, 0
-        while not self._closed.wait(pause_seconds(failures + 1)):
-            try:
-                self._response = self._connection.stream(self._path, self._query, self._received_id)
-            except Unavailable as error:
-                if time.monotonic() >= deadline:
-                    raise
-                if not failures:
-                    self._on_notice(f"{error}\nTrying again until it is back. No event will be missed.")
-                failures += 1
-            else:
-                if failures:
-                    self._on_notice("Following again.")
-                return
+        while (batch := run(self._async._next_batch())) is not None:
+            yield batch
 
 
 def _frame(block: bytes) -> _Frame:

@@ -4,14 +4,15 @@ import json
 import math
 import time
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager, suppress
 from copy import deepcopy
 from datetime import UTC, datetime, timedelta
 from typing import Any, Protocol
 
 from podstow.client import replies
-from podstow.client.connection import poll_seconds
+from podstow.client.blocking import Twin, blocking
+from podstow.client.connection import Connection, Work, poll_seconds
 from podstow.client.errors import (
     PodstowError,
     Refused,
@@ -34,16 +35,28 @@ Duration = float | timedelta
 class _Calls(Protocol):
     """What a sandbox needs of the client that made it."""
 
-    def submit(self, manifests: Any, *, idempotency_key: str | None = ...) -> replies.Receipt: ...
-    def apply(
+    async def submit(self, manifests: Any, *, idempotency_key: str | None = ...) -> replies.Receipt: ...
+    async def apply(
         self, manifests: Any, *, idempotency_key: str | None = ..., timeout: float | None = ...
     ) -> replies.Result: ...
-    def request(self, request_id: str) -> replies.RequestReply: ...
-    def get_sandbox(self, name: str, *, wait: float = ...) -> replies.SandboxItem: ...
+    async def request(self, request_id: str) -> replies.RequestReply: ...
+    async def get_sandbox(self, name: str, *, wait: float = ...) -> replies.SandboxItem: ...
 
 
-class Sandbox:
-    """Made by `Client.sandbox`. Its fields are as of its last call. It is for one thread at a time."""
+class _Fields:
+    """What both kinds of sandbox show, as of their last call."""
+
+    name: str
+    pool: str | None
+    pods: list[str]
+    warnings: list[str]
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name} with {len(self.pods)} pods>"
+
+
+class AsyncSandbox(_Fields):
+    """Made by `AsyncClient.sandbox`. Its fields are as of its last call. Make one change at a time."""
 
     def __init__(
         self,
@@ -67,21 +80,20 @@ class Sandbox:
             "labels": {**labels, CLAIM_LABEL: self._claim},
         }
         self._spec: dict[str, Any] = {}
-        # A request that may be on its way, and its key. The release must not overtake it.
-        self._unconfirmed: tuple[dict[str, Any], str] | None = None
-        self._may_exist = False
+        # A spec that the service has taken. Without one, there is nothing to release.
+        self._accepted_spec: dict[str, Any] | None = None
+        # The requests that may be on their way, by key. The release must not overtake them.
+        self._unconfirmed: dict[str, dict[str, Any]] = {}
+        self._ended = False
         self.name = f"{namespace}/{name}"
-        self.pool: str | None = None
-        self.pods: list[str] = []
-        self.warnings: list[str] = []
+        self.pool = None
+        self.pods = []
+        self.warnings = []
 
-    def __repr__(self) -> str:
-        return f"<Sandbox {self.name} with {len(self.pods)} pods>"
-
-    def refresh(self, *, wait: float = 0) -> replies.SandboxItem:
+    async def refresh(self, *, wait: float = 0) -> replies.SandboxItem:
         """The sandbox as it stands, with its pods' nodes, after up to `wait` seconds for it to be whole."""
         try:
-            item = self._client.get_sandbox(self.name, wait=wait)
+            item = await self._client.get_sandbox(self.name, wait=wait)
         except Refused as error:
             if error.status != 404:
                 raise
@@ -92,64 +104,54 @@ class Sandbox:
         self.pool, self.pods = item["pool"], [each["pod"] for each in item["pods"]]
         return item
 
-    def renew(self, ttl: Duration) -> None:
+    async def renew(self, ttl: Duration) -> None:
         """Let it expire `ttl` from now."""
         change = {"expireTime": _expiry(ttl)}
-        self.refresh()  # applying a sandbox that has expired would make a new one
-        self._apply(change, self._timeout)
+        await self.refresh()  # applying a sandbox that has expired would make a new one
+        await self._apply(change, self._timeout)
 
-    def scale(self, replicas: int, *, timeout: float | None = None) -> None:
+    async def scale(self, replicas: int, *, timeout: float | None = None) -> None:
         """Set its replicas, among which released pods still count, and wait until it is whole."""
-        self.refresh()
-        self._fill({"replicas": replicas}, self._timeout if timeout is None else timeout)
+        await self.refresh()
+        await self._fill({"replicas": replicas}, self._timeout if timeout is None else timeout)
 
-    def release(self, pod: str) -> None:
+    async def release(self, pod: str) -> None:
         """Give one pod back. It is not made up for."""
-        item = self.refresh()
+        item = await self.refresh()
         bare = pod.removeprefix(f"{self._namespace}/")
         name = f"{self._namespace}/{bare}"
         if name not in self.pods:
             raise Refused(f"Sandbox {self.name} does not hold the pod {pod}.")
         if name in item["released"]:
             # It came back after recycling, and the service ignores a wish that stands and was granted.
-            self._apply({}, self._timeout)
-        self._apply({}, self._timeout, {_RELEASE_ANNOTATION: json.dumps({"pods": [bare]})})
+            await self._apply({}, self._timeout)
+        await self._apply({}, self._timeout, {_RELEASE_ANNOTATION: json.dumps({"pods": [bare]})})
 
-    @contextmanager
-    def _held(
+    async def _begin(
         self, pool: str | None, template: Mapping[str, Any] | None, replicas: int, ttl: Duration | None
-    ) -> Iterator["Sandbox"]:
+    ) -> None:
         spec = {
             "replicas": replicas,
             "poolRef": pool and pool.removeprefix(f"{self._namespace}/"),
             "template": None if template is None else deepcopy(dict(template)),
             "expireTime": None if ttl is None else _expiry(ttl),
         }
-        try:
-            self._fill({field: value for field, value in spec.items() if value is not None}, self._timeout)
-            yield self
-        except BaseException as error:
-            try:
-                self._end()
-            except PodstowError as failure:
-                error.add_note(f"Sandbox {self.name} could not be released: {failure}")
-            raise
-        self._end()
+        await self._fill({field: value for field, value in spec.items() if value is not None}, self._timeout)
 
-    def _fill(self, change: Mapping[str, Any], timeout: float | None) -> None:
+    async def _fill(self, change: Mapping[str, Any], timeout: float | None) -> None:
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         try:
             # Even with no time to wait for pods, a warm claim needs a moment to be decided.
-            if self._apply(change, None if timeout is None else max(timeout, 1)):
+            if await self._apply(change, None if timeout is None else max(timeout, 1)):
                 return
         except WaitTimeout as late:
-            request = self._client.request(late.request_id)
+            request = await self._client.request(late.request_id)
             if request["status"] == "queued":
                 message = f"Sandbox {self.name} is not ready: no worker has taken its request."
                 raise SandboxTimeout(message, late.request_id) from None
             if request["status"] == "failed":
                 raise RequestFailed(str(request["error"]), late.request_id) from None
-        while not (item := self.refresh(wait=poll_seconds(deadline)))["whole"]:
+        while not (item := await self.refresh(wait=poll_seconds(deadline)))["whole"]:
             if time.monotonic() >= deadline:
                 lack = f"lacks {item['missing']} of {item['replicas']} pods after {timeout:g} s"
                 message = f"Sandbox {self.name} {lack}: {item['message']}"
@@ -163,20 +165,24 @@ class Sandbox:
             "spec": spec,
         }
 
-    def _apply(
+    async def _apply(
         self, change: Mapping[str, Any], timeout: float | None, annotations: Mapping[str, str] | None = None
     ) -> bool:
         """Whether the sandbox is whole afterwards."""
-        before = self._spec, self._may_exist, self._unconfirmed
-        self._spec = {**self._spec, **change}
-        manifest, key = self._manifest(self._spec, annotations), uuid.uuid4().hex
-        self._may_exist, self._unconfirmed = True, (manifest, key)
+        if self._ended:  # another task may still be renewing it, which would make it anew
+            raise SandboxLost(f"Sandbox {self.name} has been released.")
+        before = self._spec
+        spec = self._spec = {**before, **change}
+        key = uuid.uuid4().hex
+        manifest = self._unconfirmed[key] = self._manifest(spec, annotations)
         try:
-            result = self._client.apply(manifest, idempotency_key=key, timeout=timeout)
+            result = await self._client.apply(manifest, idempotency_key=key, timeout=timeout)
         except (Refused, RequestFailed):
-            self._spec, self._may_exist, self._unconfirmed = before
+            self._spec = before
+            del self._unconfirmed[key]
             raise
-        self._unconfirmed = None
+        self._accepted_spec = spec
+        del self._unconfirmed[key]
         self.warnings = result["warnings"]
         for allocation in result["allocations"]:
             if allocation["sandbox"] == self.name:
@@ -184,21 +190,64 @@ class Sandbox:
                 return not allocation["missing"]
         return False
 
-    def _end(self) -> None:
+    async def _end(self) -> None:
         """Expire it. Unlike a delete by name, that cannot touch a sandbox which another has made since."""
-        if not self._may_exist:
+        self._ended = True
+        for key, manifest in list(self._unconfirmed.items()):
+            try:
+                await self._client.submit(manifest, idempotency_key=key)
+                self._accepted_spec = self._accepted_spec or manifest["spec"]
+            except Refused as refusal:
+                # Unless the token has lapsed since, the first attempt was refused too.
+                if refusal.status == 401:
+                    raise
+        if self._accepted_spec is None:
             return
-        if self._unconfirmed:
-            self._client.submit(self._unconfirmed[0], idempotency_key=self._unconfirmed[1])
-        ending = self._manifest({**self._spec, "expireTime": _LONG_AGO}, None)
+        ending = self._manifest({**self._accepted_spec, "expireTime": _LONG_AGO}, None)
         # Once stored it will be decided, so a slow worker is no fault.
         with suppress(WaitTimeout):
             try:
-                self._client.apply(ending, timeout=_RELEASE_WAIT_SECONDS)
+                await self._client.apply(ending, timeout=_RELEASE_WAIT_SECONDS)
             except RequestFailed as failure:
                 if CLAIM_LABEL not in str(failure):
                     raise
         self.pods = []
+
+
+class Sandbox(_Fields, Twin[AsyncSandbox]):
+    """Made by `Client.sandbox`. Its fields are as of its last call. It is for one thread at a time."""
+
+    refresh = blocking(AsyncSandbox.refresh)
+    renew = blocking(AsyncSandbox.renew)
+    scale = blocking(AsyncSandbox.scale)
+    release = blocking(AsyncSandbox.release)
+
+
+class Holding(AbstractAsyncContextManager[AsyncSandbox, None]):
+    """Not an async generator, which an event loop in the thread of a blocking client would close."""
+
+    def __init__(self, connection: Connection, sandbox: AsyncSandbox, begin: Work[None]) -> None:
+        self._connection, self._sandbox, self._begin = connection, sandbox, begin
+        self._entered = False
+
+    async def __aenter__(self) -> AsyncSandbox:
+        if self._entered:
+            raise RuntimeError("Each `with` block needs a call of `sandbox` of its own.")
+        self._entered = True
+        try:
+            await self._begin()
+        except BaseException as error:
+            await self.__aexit__(type(error), error, None)
+            raise
+        return self._sandbox
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            await self._connection.finish(self._sandbox._end)
+        except PodstowError as failure:
+            if error is None:
+                raise
+            error.add_note(f"Sandbox {self._sandbox.name} could not be released: {failure}")
 
 
 def _expiry(ttl: Duration) -> str:

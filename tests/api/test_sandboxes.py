@@ -65,7 +65,7 @@ def test_waiters_are_answered_when_their_own_sandbox_is_whole_or_gone(cluster, c
 
 def test_a_warm_claim_is_one_round_trip_and_can_be_changed(client):
     sent = []
-    client._connection._http.event_hooks["request"].append(sent.append)
+    client._async._connection._http.event_hooks["request"].append(sent.append)
     with client.sandbox(pool="warm", replicas=2, ttl=60) as box:
         assert (len(sent), box.pool, len(box.pods)) == (1, "default/warm", 2)
         expiry = box.refresh()["expire_time"]
@@ -100,7 +100,7 @@ def test_a_timeout_says_why_and_gives_back_a_part_delivery(client):
 
 @pytest.mark.parametrize("moment", ["request", "response"])
 def test_an_interrupted_claim_is_released(client, moment):
-    hooks = client._connection._http.event_hooks[moment]
+    hooks = client._async._connection._http.event_hooks[moment]
 
     def interrupt(_):
         hooks.clear()
