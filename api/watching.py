@@ -1,17 +1,18 @@
-"""Waiting for sandboxes to be whole. One query serves all who wait in a cluster."""
+"""Waiting for sandboxes to be whole, or to change. One query serves all who wait in a cluster."""
 
 import asyncio
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from typing import NamedTuple
 
 from fastapi import Request
 
 from api.context import Context, context_of
 from api.waiting import POLL_SECONDS, listening, read_answer
 from ledger.audit.paging import open_view
-from ledger.audit.sandboxes import still_short
+from ledger.audit.sandboxes import Progress, read_progress
 from ledger.db.database import cause_of
 from tasks.signals import cluster_topic
 
@@ -19,7 +20,17 @@ from tasks.signals import cluster_topic
 _PAUSE_SECONDS = 0.02
 
 logger = logging.getLogger(__name__)
-Waiters = dict[asyncio.Event, str]  # each one's alarm, and the sandbox that it waits for
+
+
+class Wish(NamedTuple):
+    sandbox: str
+    changed_after: int | None  # a revision; with None it waits until the sandbox is whole
+
+    def is_met(self, progress: Progress) -> bool:
+        return progress.whole if self.changed_after is None else progress.revision > self.changed_after
+
+
+Waiters = dict[asyncio.Event, Wish]  # by each one's alarm
 
 
 async def await_applied(request: Request, request_id: str, seconds: float) -> None:
@@ -42,14 +53,14 @@ class SandboxWatch:
         self._clusters: dict[str, tuple[Waiters, asyncio.Task[None]]] = {}
 
     @contextmanager
-    def alarm(self, cluster: str, sandbox: str) -> Iterator[asyncio.Event]:
-        """An alarm that is set when the sandbox is whole or gone, or the server is stopping."""
+    def alarm(self, cluster: str, wish: Wish) -> Iterator[asyncio.Event]:
+        """An alarm that is set when the wish is met, the sandbox is gone, or the server is stopping."""
         if cluster not in self._clusters:
             first: Waiters = {}
             self._clusters[cluster] = first, asyncio.create_task(self._watch(cluster, first))
         waiters, task = self._clusters[cluster]
         alarm = asyncio.Event()
-        waiters[alarm] = sandbox
+        waiters[alarm] = wish
         self._context.alarms.add(alarm)
         try:
             yield alarm
@@ -66,19 +77,19 @@ class SandboxWatch:
                 committed.clear()
                 asked = dict(waiters)
                 try:
-                    short = await self._context.lists.run(partial(self._short, cluster, set(asked.values())))
+                    found = await self._context.lists.run(partial(self._read, cluster, asked))
                 except Exception as error:
                     # Each waiter then reads for itself, and is told of the fault.
                     logger.warning("Cannot watch the sandboxes of %s: %s", cluster, cause_of(error))
-                    short = set()
-                for alarm, sandbox in asked.items():
-                    if sandbox not in short:
+                    found = {}
+                for alarm, wish in asked.items():
+                    if wish.sandbox not in found or wish.is_met(found[wish.sandbox]):
                         alarm.set()
                 await asyncio.sleep(_PAUSE_SECONDS)
                 with suppress(TimeoutError):
                     async with asyncio.timeout(POLL_SECONDS):
                         await committed.wait()
 
-    def _short(self, cluster: str, names: set[str]) -> set[str]:
+    def _read(self, cluster: str, waiters: Waiters) -> dict[str, Progress]:
         with self._context.runtime.database.read() as connection:
-            return still_short(open_view(connection, cluster), names)
+            return read_progress(open_view(connection, cluster), {wish.sandbox for wish in waiters.values()})

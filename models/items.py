@@ -9,7 +9,7 @@ from typing import Any, Generic, Literal, NotRequired, TypeVar
 # pydantic reads typing.TypedDict only from Python 3.12 on.
 from typing_extensions import TypedDict
 
-from models.results import Allocation, Evicted, PackingResult, Placement, Result, Unschedulable
+from models.results import Allocation, Endpoint, Evicted, PackingResult, Placement, Result, Unschedulable
 
 Item = TypeVar("Item")
 Status = Literal["queued", "packing", "done", "failed"]
@@ -99,6 +99,7 @@ class SandboxItem(TypedDict):
     request: str | None
     revision: int
     time: str
+    endpoints: list[Endpoint]  # in the order of `pods`
 
 
 class PoolItem(TypedDict):

@@ -166,6 +166,8 @@ class Pod(Named, frozen=True):
     started: datetime | None = None  # input too
     admitted: bool = False  # input only: it has passed admission, though it has no uid or node to show it
     nominated: str = ""  # input: status.nominatedNodeName
+    ip: str = ""  # input: status.podIP
+    ports: dict[str, int] = {}  # its named container ports, kept only for the pods of pools and sandboxes
 
     @property
     def is_parked(self) -> bool:
@@ -355,6 +357,9 @@ class BatchSandbox(Named, frozen=True):
     released_slots: tuple[int, ...] = ()  # where each of those stood in the order of receipt
     waiting: Waiting | None = None
     turn: int = 0  # its place in the pool's line while it lacks pods; the lowest is next, then the oldest
+    readdressed: int = (
+        0  # how often the endpoints of its pods have changed, so that its revision follows them
+    )
 
     @property
     def missing(self) -> int:

@@ -34,12 +34,20 @@ class PackingResult(TypedDict):
     runner_up: RunnerUp | None  # the next of the options
 
 
+class Endpoint(TypedDict):
+    pod: str
+    ip: str | None  # null until the pod is reported with one
+    node: str | None
+    ports: dict[str, int]  # the container ports that have a name
+
+
 class Allocation(TypedDict):
     sandbox: str
     pool: str | None
     pods: list[str]
     missing: int
     message: str | None  # why some are missing
+    endpoints: list[Endpoint]  # in the order of `pods`
 
 
 class Unschedulable(TypedDict):

@@ -12,9 +12,9 @@ from pydantic import Field
 from api.context import context_of
 from api.parameters import MAX_WAIT_SECONDS, ClusterName, Options
 from api.replies import refusals, reply
-from api.watching import SandboxWatch, await_applied
+from api.watching import SandboxWatch, Wish, await_applied
 from ledger.audit.paging import NotFound, View, open_view
-from ledger.audit.sandboxes import last_queued_request, read_pool, read_sandbox
+from ledger.audit.sandboxes import Progress, last_queued_request, read_pool, read_sandbox
 from models.items import PoolItem, SandboxItem
 from tasks.intake import check_names
 
@@ -29,6 +29,9 @@ _HANG_UP_SECONDS = 5.0
 class SandboxOptions(Options):
     wait: float = Field(
         0, ge=0, le=MAX_WAIT_SECONDS, allow_inf_nan=False, description="Seconds to wait until it is whole."
+    )
+    changed_after: int | None = Field(
+        None, ge=0, description="Wait instead until its `revision` is above this, as after a change of IP."
     )
 
 
@@ -55,8 +58,11 @@ async def get_sandbox(
         sandbox = await read()
 
     watch: SandboxWatch = request.app.state.sandbox_watch
-    while not sandbox["whole"] and clock() < deadline and not context.stopping:
-        with watch.alarm(cluster, sandbox["name"]) as alarm:
+    wish = Wish(sandbox["name"], options.changed_after)
+    while clock() < deadline and not context.stopping:
+        if wish.is_met(Progress(sandbox["revision"], sandbox["whole"])):
+            break
+        with watch.alarm(cluster, wish) as alarm:
             while not alarm.is_set() and clock() < deadline:
                 if await request.is_disconnected():
                     return reply(sandbox)

@@ -15,6 +15,7 @@ from models.labels import (
     DELETION_COST,
     DO_NOT_DISRUPT,
     HOLD,
+    MADE,
     MOVE_HOLD,
     OUR_DELETION_COST,
     POOL_NAME,
@@ -76,7 +77,7 @@ _PARTS: dict[str, dict[str, Any]] = {
     "Pod": {
         "spec": _POD_SPEC,
         "status": _fields(
-            "phase conditions nominatedNodeName resize startTime",
+            "phase conditions nominatedNodeName resize startTime podIP",
             containerStatuses=_CONTAINER_STATUSES,
             initContainerStatuses=_CONTAINER_STATUSES,
         ),
@@ -191,7 +192,10 @@ def sendable(kind: str, manifest: Object) -> Object:
     sent = manifest | {"metadata": metadata}
     if status := sent.pop("status", None):
         if kind == "Pod":
-            sent["status"] = _pod_status(status, in_pool=POOL_NAME in (metadata.get("labels") or ()))
+            labels = metadata.get("labels") or ()
+            sent["status"] = _pod_status(status, in_pool=POOL_NAME in labels)
+            if POOL_NAME not in labels and MADE not in labels:  # no sandbox can hold it
+                sent["status"].pop("podIP", None)
             # It ranks victims. Unless a timed mark counts from it, it is not worth a report of its own.
             if status.get("phase") != "Running" and DO_NOT_DISRUPT not in (annotations or ()):
                 sent["status"].pop("startTime", None)

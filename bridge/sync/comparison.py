@@ -11,7 +11,7 @@ from models.machines import EC2NodeClass
 from models.overlays import NodeOverlay
 from models.records import BatchSandbox, DaemonSet, Node, NodePool, Pod, Pool, Record, Workload
 
-_POD_FIELDS = ("spec", "uid", "bound", "phase", "ready", "evict", "restarts")
+_POD_FIELDS = ("spec", "uid", "bound", "phase", "ready", "evict", "restarts", "ip")
 _SANDBOX_FIELDS = (
     *("uid", "replicas", "pool_ref", "template", "labels", "expire_time"),
     *("release", "inherited", "inherited_recycled"),

@@ -6,6 +6,7 @@ from sqlalchemy import and_, func, not_, select
 
 from ledger.audit import narrowing
 from ledger.audit.paging import Key, Slice, View, by_name, cut
+from ledger.audit.sandboxes import read_endpoints
 from models.items import AllocationItem, PendingItem, PlacementItem
 from models.specs import Resources
 from models.tables import nodes, pods, sandboxes, specs
@@ -63,6 +64,7 @@ def list_allocations(view: View, after: Key, limit: int) -> Slice[AllocationItem
     served = select(sandboxes).where(not_(_HAS_NO_ELIGIBLE_POOL), *narrowing.of_sandboxes(view))
     rows, last = cut(view.following(served, sandboxes, after.name, limit + 1), limit, by_name)
     times = view.times({row.from_revision for row in rows})
+    endpoints = read_endpoints(view, rows)
     items = [
         AllocationItem(
             sandbox=row.name,
@@ -70,6 +72,7 @@ def list_allocations(view: View, after: Key, limit: int) -> Slice[AllocationItem
             pods=row.rest.get("pods", []),
             missing=row.missing,
             message=row.message,
+            endpoints=endpoints[row.name],
             replicas=row.replicas,
             released=row.rest.get("released", []),
             request=row.request,

@@ -2,15 +2,16 @@
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import or_, select
+from sqlalchemy import select
 
 from ledger.audit import narrowing
 from ledger.audit.paging import Key, NotFound, Slice, View, by_name, cut, timestamp
 from models.items import PoolItem, SandboxItem
 from models.records import Pool
+from models.results import Endpoint
 from models.tables import objects, pods, pools, requests, sandboxes
 
 _POOLS = select(objects).where(objects.c.kind == "Pool")
@@ -29,11 +30,33 @@ def read_sandbox(view: View, name: str) -> SandboxItem:
     return _sandbox_items(view, rows)[0]
 
 
-def still_short(view: View, names: Collection[str]) -> set[str]:
-    """Those of these sandboxes that exist and are not whole."""
-    short = or_(sandboxes.c.missing > 0, sandboxes.c.message.is_not(None))
-    query = select(sandboxes.c.name).where(view.holds(sandboxes), short)
-    return {row.name for row in view.lookup(query, sandboxes.c.name, names)}
+class Progress(NamedTuple):
+    revision: int
+    whole: bool
+
+
+def read_progress(view: View, names: Collection[str]) -> dict[str, Progress]:
+    """Of those of these sandboxes that exist."""
+    query = select(*sandboxes.c["name", "from_revision", "missing", "message"]).where(view.holds(sandboxes))
+    rows = view.lookup(query, sandboxes.c.name, names)
+    return {row.name: Progress(row.from_revision, _is_whole(row)) for row in rows}
+
+
+def _is_whole(row: Any) -> bool:
+    return not row.missing and row.message is None
+
+
+def read_endpoints(view: View, rows: Sequence[Any]) -> dict[str, list[Endpoint]]:
+    """For each of these rows of `sandboxes`, by its name."""
+    held = {pod for row in rows for pod in row.rest.get("pods", ())}
+    located = select(pods.c.name, pods.c.node, pods.c.rest).where(view.holds(pods))
+    found = {pod.name: (pod.node, pod.rest) for pod in view.lookup(located, pods.c.name, held)}
+
+    def endpoint(pod: str) -> Endpoint:
+        node, rest = found.get(pod, (None, {}))
+        return Endpoint(pod=pod, ip=rest.get("ip"), node=node, ports=rest.get("ports", {}))
+
+    return {row.name: [endpoint(pod) for pod in row.rest.get("pods", ())] for row in rows}
 
 
 def last_queued_request(view: View) -> str | None:
@@ -45,9 +68,7 @@ def last_queued_request(view: View) -> str | None:
 
 
 def _sandbox_items(view: View, rows: Sequence[Any]) -> list[SandboxItem]:
-    held = {pod for row in rows for pod in row.rest.get("pods", ())}
-    located = select(pods.c.name, pods.c.node).where(view.holds(pods))
-    nodes = {pod.name: pod.node for pod in view.lookup(located, pods.c.name, held)}
+    endpoints = read_endpoints(view, rows)
     times = view.times({row.from_revision for row in rows})
 
     def item(row: Any) -> SandboxItem:
@@ -56,8 +77,8 @@ def _sandbox_items(view: View, rows: Sequence[Any]) -> list[SandboxItem]:
             name=row.name,
             pool=row.pool,
             replicas=row.replicas,
-            whole=not row.missing and row.message is None,
-            pods=[{"pod": pod, "node": nodes.get(pod)} for pod in row.rest.get("pods", ())],
+            whole=_is_whole(row),
+            pods=[{"pod": each["pod"], "node": each["node"]} for each in endpoints[row.name]],
             released=row.rest.get("released", []),
             missing=row.missing,
             message=row.message,
@@ -67,6 +88,7 @@ def _sandbox_items(view: View, rows: Sequence[Any]) -> list[SandboxItem]:
             request=row.request,
             revision=row.from_revision,
             time=times[row.from_revision],
+            endpoints=endpoints[row.name],
         )
 
     return [item(row) for row in rows]

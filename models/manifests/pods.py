@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
+from models.addresses import is_ip, named_ports
 from models.kinds import is_ours
 from models.labels import DO_NOT_DISRUPT, POOL_EVICT, POOL_NAME, POOL_REVISION, SAFE_TO_EVICT
 from models.manifests.containers import Container
@@ -105,7 +106,13 @@ class PodReader:
             pod = replace(pod, started=_time(raw, "status", "startTime"))
         if status and (nominated := status.get("nominatedNodeName")) and not node and not pod.phase:
             pod = replace(pod, nominated=nominated)
-        return _in_pool(pod, spec, raw) if spec.labels.get(POOL_NAME) else pod, alike.warnings
+        in_pool, warnings = spec.labels.get(POOL_NAME), alike.warnings
+        if status and (ip := raw["status"].get("podIP")):
+            if is_ip(ip):
+                pod = replace(pod, ip=ip)
+            elif in_pool:
+                warnings = [*warnings, "status.podIP is not an IP address, so the pod's endpoint has none"]
+        return _in_pool(pod, spec, raw) if in_pool else pod, warnings
 
 
 def _says_ready(condition: _Condition) -> bool:
@@ -127,6 +134,7 @@ def _in_pool(pod: Pod, spec: PodSpec, raw: Raw) -> Pod:
         pool_revision=spec.labels.get(POOL_REVISION) or None,
         evict=POOL_EVICT in spec.labels,
         restarts=_restarts(raw.get("status") or {}),
+        ports=named_ports(raw["spec"]),
     )
 
 

@@ -224,7 +224,7 @@ def _is_another(state: ClusterState, before: Pod, pod: Pod) -> bool:
 
 
 def _carry_over(state: ClusterState, before: Pod, pod: Pod, arrival: int, request: str) -> Pod:
-    pod = replace(pod, uid=pod.uid or before.uid, maker=before.maker)
+    pod = replace(pod, uid=pod.uid or before.uid, maker=before.maker, ports=pod.ports or before.ports)
     spec, same_spec = state.specs[pod.spec], pod.spec == before.spec
     if before.backoff and not (pod.bound or pod.phase or spec.terminating):
         pod = replace(pod, backoff=before.backoff)

@@ -122,7 +122,8 @@ class ClusterState:
     ) -> None:
         """Store these pods with no node."""
         for pod in pods:
-            self.put(event, replace(pod, node=None, decision=None, ready=False, evicting=""), request, detail)
+            bare = replace(pod, node=None, decision=None, ready=False, evicting="", ip="")
+            self.put(event, bare, request, detail)
 
     def add_spec(self, spec: PodSpec) -> str:
         """Hold a spec that was made from a template, and give its digest."""

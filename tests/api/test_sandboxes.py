@@ -8,6 +8,7 @@ import pytest
 from podstow import Client, Refused, RequestFailed, SandboxLost, SandboxTimeout
 from tests.api.manifests import pool, reference, sandbox, template
 from tests.builders import node
+from tests.sandboxes.harness import warm_pod
 from tests.servers import eventually
 
 SECRET = [{"name": "TOKEN", "value": "hunter2"}]
@@ -151,3 +152,24 @@ def test_a_recycled_pod_that_returns_to_its_sandbox_can_be_released_again(cluste
         assert box.pods == [second, first]
         box.release(first)
         assert box.pods == [second]
+
+
+def test_a_change_of_ip_answers_the_holder_who_waits_for_it(cluster):
+    def reported(ip):
+        pod = warm_pod("a", on="n")
+        pod["spec"]["containers"][0]["ports"] = [{"name": "http", "containerPort": 80}]
+        return pod | {"status": pod["status"] | {"podIP": ip}}
+
+    result = cluster.send(node("n"), pool("warm", 1), reported("10.0.0.1"), sandbox("s", "warm"))
+    first = [{"pod": "default/a", "ip": "10.0.0.1", "node": "n", "ports": {"http": 80}}]
+    assert result["allocations"][0]["endpoints"] == first
+    with ThreadPoolExecutor(1) as threads:
+        waiting = threads.submit(cluster.get, "sandboxes/default/s", wait=30, changed_after=1)
+        assert not wait([waiting], timeout=0.1).done
+        cluster.send(reported("10.0.0.2"))
+        assert waiting.result(20).json()["endpoints"] == [first[0] | {"ip": "10.0.0.2"}]
+    for name in ("sandboxes", "allocations"):
+        assert cluster.column(name, "endpoints", at=1) == [first]
+    assert cluster.column("events", "type", sandbox="s", type="sandbox.readdressed") == [
+        "sandbox.readdressed"
+    ]

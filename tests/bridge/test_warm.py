@@ -109,6 +109,11 @@ def test_a_claim_gets_a_ready_real_pod_which_nobody_gets_after_it(kube, bridge, 
     kube.delete("Pod", first)
     assert scene.served("second") == second
 
+    for ip in ("10.0.0.1", "10.0.0.2"):
+        kube.patch("Pod", second, {"status": {"podIP": ip, "podIPs": [{"ip": ip}]}}, "status")
+        told = [[{"pod": second, "ip": ip, "node": "n1", "ports": {}}]]
+        scene.until(lambda told=told: scene.ledger.column("allocations", "endpoints") == told)
+
     # A held pod that is deleted is made up for, and not made again.
     kube.delete("Pod", second)
     scene.until(lambda: second not in scene.held("second"))

@@ -161,4 +161,6 @@ def _list(listing: str, items: Iterator[Any], output: Format, all_rows: bool) ->
         if output == "json":
             exports.write_page(progress.counted(items))
         else:
-            exports.write_csv(list(view.shape.__annotations__), progress.counted(items))
+            # Scripts may read the earlier columns by position.
+            columns = sorted(view.shape.__annotations__, key=lambda column: column == "endpoints")
+            exports.write_csv(columns, progress.counted(items))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from models.records import BatchSandbox, Pod, Pool, Recycling, Waiting
+from models.results import Endpoint
 from scheduler.state import ClusterState
 from scheduler.state.bridging import is_bridged
 from scheduler.state.sandbox_index import Role
@@ -92,6 +93,17 @@ def lose(state: ClusterState, sandbox: BatchSandbox, causes: dict[str, str]) -> 
     slots = [slot for slot in _slots(sandbox) if slot.released or slot.pod not in causes]
     detail = {"pool": sandbox.pool, "pods": list(causes), "causes": causes}
     state.put("sandbox.lost", _with_slots(sandbox, slots), sandbox.request, detail)
+
+
+def endpoint(pod: Pod) -> Endpoint:
+    return Endpoint(pod=pod.name, ip=pod.ip or None, node=pod.node, ports=pod.ports)
+
+
+def readdress(state: ClusterState, sandbox: BatchSandbox, changed: Collection[str]) -> None:
+    if pods := [name for name in sandbox.pods if name in changed]:
+        endpoints = [endpoint(state.all(Pod)[name]) for name in pods]
+        detail = {"pool": sandbox.pool, "pods": pods, "endpoints": endpoints}
+        state.put("sandbox.readdressed", replace(sandbox, readdressed=sandbox.readdressed + 1), None, detail)
 
 
 def remove_sandbox(state: ClusterState, event: str, sandbox: BatchSandbox, request: str | None) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from models.addresses import named_ports
 from models.labels import POOL_NAME, POOL_REVISION
 from models.records import BatchSandbox, Claim, Pod, Pool, Template
 from models.specs import PodSpec
@@ -84,7 +85,12 @@ class PodMaker:
     def _model(self, maker: Pool | BatchSandbox, template: Template, request: str | None) -> Pod:
         spec = self._cycle.state.add_spec(spec_for(maker, template, self._cycle.state))
         return Pod(
-            maker.name, spec, created=self._cycle.now, request=request, maker=f"{maker.kind}/{maker.name}"
+            maker.name,
+            spec,
+            created=self._cycle.now,
+            request=request,
+            maker=f"{maker.kind}/{maker.name}",
+            ports=named_ports(template.manifest.get("spec", {})),
         )
 
     def _make(

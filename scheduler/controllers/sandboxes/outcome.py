@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from models.records import BatchSandbox
+from models.records import BatchSandbox, Pod
 from models.results import Allocation, Unschedulable
+from scheduler.controllers.sandboxes.holdings import endpoint
 from scheduler.framework.cycle import RequestState
 from scheduler.state import ClusterState
 from scheduler.state.sandbox_index import ANY_POOL
@@ -40,6 +41,7 @@ def report(state: ClusterState, request: RequestState) -> tuple[list[Allocation]
                     pods=list(sandbox.pods),
                     missing=sandbox.missing,
                     message=waiting.message if waiting else None,
+                    endpoints=[endpoint(state.all(Pod)[name]) for name in sandbox.pods],
                 )
             )
     return allocations, unschedulable

@@ -13,7 +13,15 @@ from sortedcontainers import SortedList
 from models.records import BatchSandbox, Cluster, Pod, Pool, Recycling
 from scheduler.controllers import Controller
 from scheduler.controllers.sandboxes.choice import Candidate, choose_pool
-from scheduler.controllers.sandboxes.holdings import in_line, lose, remove_sandbox, settled, tell
+from scheduler.controllers.sandboxes.holdings import (
+    endpoint,
+    in_line,
+    lose,
+    readdress,
+    remove_sandbox,
+    settled,
+    tell,
+)
 from scheduler.controllers.sandboxes.making import PodMaker
 from scheduler.controllers.sandboxes.pools import PoolPass, tend_missing_pool
 from scheduler.controllers.sandboxes.recycling import end_restarts
@@ -37,6 +45,7 @@ class _Agenda:
     choosing: set[str] = field(default_factory=set)
     roomier: set[str] = field(default_factory=set)  # pools that have more room than before
     losses: defaultdict[str, dict[str, str]] = field(default_factory=lambda: defaultdict(dict))
+    readdressed: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by holder
 
 
 class Sandboxes(Controller):
@@ -121,8 +130,11 @@ class Sandboxes(Controller):
             return
         if before.recycling and before.pool:
             self._agenda.roomier.add(before.pool)
-        if (holder := self._index.holder(before.name)) and (cause := self._loss(before, after)):
-            self._agenda.losses[holder].setdefault(before.name, cause)
+        if holder := self._index.holder(before.name):
+            if cause := self._loss(before, after):
+                self._agenda.losses[holder].setdefault(before.name, cause)
+            elif after and endpoint(after) != endpoint(before):
+                self._agenda.readdressed[holder].add(before.name)
 
     def _loss(self, before: Pod, after: Pod | None) -> str | None:
         """How this change takes a held pod from its sandbox, if it does."""
@@ -151,6 +163,10 @@ class Sandboxes(Controller):
                     # Marked rather than deleted, since a terminating pod still takes room on its node.
                     state.put("pod.released", replace(pod, recycling=Recycling()), detail={"sandbox": name})
         self._agenda.losses.clear()
+        for name, pods in sorted(self._agenda.readdressed.items()):
+            if holder := state.all(BatchSandbox).get(name):
+                readdress(state, holder, pods)
+        self._agenda.readdressed.clear()
 
     def _choose_pools(self) -> None:
         state, agenda, sandboxes = self._state, self._agenda, self._state.all(BatchSandbox)
