@@ -69,6 +69,9 @@ class _Search:
 
     def run(self, solve: Solver, solves: int) -> None:
         groups: list[list[SoftRule]] = []
+        # A first try at several rules also holds those met by chance, or each might need a solve later.
+        met = [rule for rule, excess in self._excess.items() if not excess]
+        lucky = {rule: rule.max_skew for rule in met if rule.max_skew in self._plausible_skews(rule)}
         while True:
             # Meeting one rule may upset another that had been met by chance.
             if fresh := [rule for rule in self.unmet() if rule not in self._skews]:
@@ -79,7 +82,8 @@ class _Search:
             if not (group := [rule for rule in groups.pop() if self._excess[rule] and self._skews[rule]]):
                 continue
             solves -= 1
-            if (objection := self._try(group, solve)) is None:
+            objection, lucky = self._try(group, lucky if len(group) > 1 else {}, solve), {}
+            if objection is None:
                 self.reasons = dict.fromkeys(group, _IMPOSSIBLE) | self.reasons
             elif len(group) > 1:
                 middle = sum(not rule.is_by_host for rule in group) % len(group) or len(group) // 2
@@ -89,9 +93,9 @@ class _Search:
                 del self._skews[group[0]][0]
                 groups.append(group)
 
-    def _try(self, group: list[SoftRule], solve: Solver) -> str | None:
+    def _try(self, group: list[SoftRule], also: dict[SoftRule, int], solve: Solver) -> str | None:
         """Take the plan that meets these rules too, or say why not."""
-        held = self._held | {rule: self._skews[rule][0] for rule in group}
+        held = self._held | also | {rule: self._skews[rule][0] for rule in group}
         owners = dict.fromkeys(pod for rule in held for pod in self._crowding.owners[rule])
         if (solved := solve({pod: held_to(pod, held) for pod in owners})) is None:
             return _IMPOSSIBLE

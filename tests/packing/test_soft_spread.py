@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from models.warnings import fails_strict
+from scheduler.packing.preference_cost import pay_for_soft_rules
 from tests.builders import (
     HOST,
     PREFERRED,
@@ -123,3 +124,25 @@ def test_a_move_undoes_it_only_for_more_than_the_share(rules, share, fleet):
     cloud.send(instance_type("m", 4, "8Gi", 0.17))
     cloud.run(12 * HOUR)
     assert cloud.fleet == fleet
+
+
+def test_rules_that_hold_by_chance_are_kept_in_the_first_try(monkeypatch):
+    tries = []
+
+    def counting(fitting, cheapest, price, solve):
+        def recorded(specs):
+            tries.append(
+                sorted(
+                    spec.labels["app"]
+                    for spec in specs.values()
+                    if spec.anti_affinity or spec.spreads[-1].hard
+                )
+            )
+            return solve(specs)
+
+        return pay_for_soft_rules(fitting, cheapest, price, recorded)
+
+    monkeypatch.setattr("scheduler.packing.proposal.pay_for_soft_rules", counting)
+    lucky = pods("big", 2, 4, labels={"app": "big"}, **rather_apart(HOST, "big"))
+    plan(TYPES, POOL, lucky, web(**soft(ZONE, HOST)))
+    assert tries[0] == ["big", "web"]
