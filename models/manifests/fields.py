@@ -65,6 +65,8 @@ _HIGHEST_PRICE = 10**9
 
 def _money(value: object) -> float:
     rule = f"must be a number from 0 to {_HIGHEST_PRICE:,}"
+    if isinstance(value, str) and value.endswith("%"):
+        raise ValueError("must be a plain number, such as 0.25 for 25%")
     if isinstance(value, bool) or not isinstance(value, str | int | float | Decimal):
         raise ValueError(rule)
     try:

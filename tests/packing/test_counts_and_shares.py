@@ -8,6 +8,7 @@ from itertools import product
 import pytest
 
 from models.batches import Event
+from models.errors import InputError
 from models.labels import CAPACITY_TYPE, INSTANCE_TYPE
 from models.manifests.catalog import catalog_documents
 from models.manifests.yaml_documents import Unreadable
@@ -176,3 +177,9 @@ def test_a_limit_goes_to_the_highest_priority_and_is_used_up(seed):
     bench = Bench(types, node_pool(limits={"cpu": 48}))
     assert {f"high-{n}" for n in range(5)} <= seats(bench.send(low, high)).keys()
     assert 46_000 <= sum(each.allocatable["cpu"] for each in bench.state.all(Node).values()) <= 48_000
+
+
+@pytest.mark.parametrize("field", ["maxSpotShare", "preferenceCost"])
+def test_a_share_that_is_written_as_a_percentage_is_told_the_cure(field):
+    with pytest.raises(InputError, match=f"{field}: must be a plain number, such as 0.25 for 25%"):
+        plan(settings(**{field: "25%"}))
