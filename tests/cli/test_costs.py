@@ -18,7 +18,7 @@ DUMP = documents(*CATALOG, large("n1"), large("n2"), pod("one", on="n1"), pod("t
 def test_a_packing_shows_its_fullness_and_runner_up_and_then_the_total():
     output = podstow("plan", "-", stdin=documents(*CATALOG, pod("one"))).stdout
     assert re.search(
-        r"^small +default +1 +1\.00 +1\.00 +cpu 50% +large at 5\.00\n"
+        r"^small +on-demand +default +1 +1\.00 +1\.00 +cpu 50% +large at 5\.00\n"
         r"Total: 1\.00 an hour, about 730 a month \(0\.0% above the lower bound of 1\.00\)$",
         output,
         re.M,
