@@ -90,6 +90,7 @@ class Eviction(Named, frozen=True):
     time: datetime | None = None  # when the pod was asked to leave
     deadline: datetime | None = None  # until when the room is held, or a successor waits for the pod to go
     ended: datetime | None = None
+    quota: str = ""  # the ElasticQuota of a preemptor that needs the pod's quota, whatever room it finds
 
     @property
     def held_node(self) -> str | None:

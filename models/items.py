@@ -123,6 +123,22 @@ class PoolItem(TypedDict):
     time: str
 
 
+class QuotaItem(TypedDict):
+    """A quota and its use. A ResourceQuota's `hard` is its `max`, under keys such as `requests.cpu`."""
+
+    kind: Literal["ResourceQuota", "ElasticQuota"]
+    name: str
+    namespace: str
+    used: dict[str, int]
+    min: dict[str, int]
+    max: dict[str, int]
+    borrowed: dict[str, int]  # what an ElasticQuota's namespace uses above its min
+    held_back: int  # pods that this quota holds back
+    waiting: int  # all the namespace's pods that have no node, for whatever reason
+    revision: int
+    time: str
+
+
 class PendingItem(Unschedulable):
     """A pod without a node, or a sandbox without an eligible pool."""
 

@@ -40,6 +40,8 @@ KINDS = {
     "HorizontalPodAutoscaler": Kind("autoscaling/v2", "workloads", True, "hpa", watched=False),
     "PriorityClass": Kind("scheduling.k8s.io/v1", "core", False, "pc"),
     "LimitRange": Kind("v1", "admission", True, "limits"),
+    "ResourceQuota": Kind("v1", "quotas", True, "quota"),
+    "ElasticQuota": Kind("scheduling.x-k8s.io/v1alpha1", "quotas", True, "eq"),
     "RuntimeClass": Kind("node.k8s.io/v1", "admission", False),
     "PodDisruptionBudget": Kind("policy/v1", "disruption", True, "pdb"),
     "NodePool": Kind("karpenter.sh/v1", "fleet", False),

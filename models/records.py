@@ -23,6 +23,7 @@ from models.disruption import (
 from models.headroom import CapacityBuffer, Headroom, PodTemplate
 from models.machines import EC2NodeClass, MeasuredSize
 from models.overlays import NodeOverlay
+from models.quotas import ElasticQuota, QuotaStatus, ResourceQuota
 from models.specs import Frozen, HostPort, Labels, PodSpec, Resources, Selector, Taint
 from models.specs import Named as Named
 from models.specs import Pace as Pace
@@ -108,6 +109,7 @@ class Waiting(Frozen, frozen=True):
     retry: bool = False  # an extender or another pending pod is the cause, so it is tried again on a timer
     obstacle: Obstacle = ""  # what the refusal rests on, if it holds even for the pod alone
     full_pools: tuple[str, ...] = ()  # of a sandbox that says "*": the pools that lack nothing but room
+    quota: str = ""  # "Kind namespace/name" of the quota that holds the pod back
     preemption: str = ""  # why it did not help, or what the pod now waits for
 
     @property
@@ -164,7 +166,7 @@ class Pod(Named, frozen=True):
     stray: bool = False  # Podstow made it, but this ledger did not or has deleted it: it only takes room
     evicting: str = ""  # the move or preemptor for which it has been asked to leave
     started: datetime | None = None  # input too
-    admitted: bool = False  # input only: it has passed admission, though it has no uid or node to show it
+    admitted: bool = False  # input: it has passed admission, though it has no uid or node to show it
     nominated: str = ""  # input: status.nominatedNodeName
     ip: str = ""  # input: status.podIP
     ports: dict[str, int] = {}  # its named container ports, kept only for the pods of pools and sandboxes
@@ -172,7 +174,19 @@ class Pod(Named, frozen=True):
     @property
     def is_parked(self) -> bool:
         """It gets no attempt for now, whatever room there is."""
-        return self.stray or (self.backoff is not None and self.backoff.until is not None)
+        return (
+            self.stray or bool(self.held_by) or (self.backoff is not None and self.backoff.until is not None)
+        )
+
+    @property
+    def held_by(self) -> str:
+        """The quota that holds it back, as "Kind namespace/name"."""
+        return self.waiting.quota if self.waiting else ""
+
+    @property
+    def is_refused_by_quota(self) -> bool:
+        """A ResourceQuota keeps it from being created, so it counts towards no quota."""
+        return self.held_by.startswith(ResourceQuota.__name__)
 
 
 class DaemonSet(Named, frozen=True):
@@ -450,6 +464,9 @@ Record = (
     | Namespace
     | PriorityClass
     | LimitRange
+    | ResourceQuota
+    | ElasticQuota
+    | QuotaStatus
     | RuntimeClass
     | PersistentVolume
     | PersistentVolumeClaim

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from models.specs import MAX_AMOUNT, Resources, Thousandths
+from models.specs import MAX_AMOUNT, Metered, Resources, Thousandths
 
 # What a container that states no request counts as, for scoring only: 100m and 200Mi.
 _SCORING_DEFAULTS = {"cpu": 100, "memory": 200 * 2**20 * 1000}
@@ -65,3 +65,13 @@ def pod_size(
     scored = requests if scoring == exact else in_units(scoring)
     stated = {name: requests[name] for name in sorted(requests) if requests[name]}
     return stated, scored.get("cpu", 0), scored.get("memory", 0)
+
+
+def metered(limits: Thousandths, overhead: Thousandths, *, deadline: bool) -> Metered | None:
+    """From the pod's summed limits. Overhead adds only to a limit that there is."""
+    total = {
+        name: min(limits[name] + overhead.get(name, 0), MAX_AMOUNT * (1 if name == "cpu" else 1000))
+        for name in ("cpu", "ephemeral-storage", "memory")
+        if limits.get(name)
+    }
+    return Metered(in_units(total), deadline) if total or deadline else None

@@ -152,6 +152,13 @@ class Written(Frozen, frozen=True):
     runtime_class: str = ""
 
 
+class Metered(Frozen, frozen=True):
+    """What only a ResourceQuota reads of a pod."""
+
+    limits: Resources = {}  # the pod's, of CPU, memory and ephemeral storage
+    deadline: bool = False  # it has an activeDeadlineSeconds
+
+
 class PodSpec(Frozen, frozen=True):
     """Everything that pods of one class have in common."""
 
@@ -187,6 +194,7 @@ class PodSpec(Frozen, frozen=True):
     # Admission takes it away. A lone container that states only requests has no need of it.
     written: Written | None = None
     forbidden: str = ""  # why the API server would not create the pod
+    metered: Metered | None = None
 
     def __post_init__(self) -> None:
         _intern(self, "namespace", "scheduler_name")

@@ -16,12 +16,15 @@ from scheduler.controllers.nodes.purchase import buy
 from scheduler.controllers.nodes.shortcuts import Shortcuts
 from scheduler.controllers.nodes.timers import Launches, Releaser
 from scheduler.controllers.placer import Placer
+from scheduler.controllers.quotas.holding import Quotas, withdraw_excess
+from scheduler.controllers.quotas.status import QuotaStatuses
 from scheduler.controllers.sandboxes.reconcile import Sandboxes
 from scheduler.controllers.volumes import Volumes
 from scheduler.controllers.workloads import Workloads
 from scheduler.disruption.moves import Moves
 from scheduler.disruption.preemption.controller import Preemption
 from scheduler.disruption.preemption.nominations import Nominations
+from scheduler.disruption.preemption.reclaiming import Reclaiming
 from scheduler.disruption.starting import take_search
 from scheduler.disruption.successors import Successors
 from scheduler.disruption.watch import Watch, search_at
@@ -172,6 +175,7 @@ def _run(cycle: Cycle, batch: Batch, config: Config) -> tuple[dict[str, Outcome]
         sandboxes.record_losses()
     cycle.applied = range(start, len(state.journal))
     if proposal:
+        withdraw_excess(cycle)
         _take(cycle, proposal)
     controllers = _controllers(cycle, sandboxes)
     verdicts |= _settle(cycle, controllers, start)
@@ -202,16 +206,19 @@ def _controllers(cycle: Cycle, sandboxes: Sandboxes) -> list[Controller]:
         Backoffs(cycle),
         Workloads(cycle),
         sandboxes,
+        Quotas(cycle),
         Volumes(cycle),
         Successors(cycle),
         Nominations(cycle),
         Placer(cycle),
         Preemption(cycle),
+        Reclaiming(cycle),
         Buffers(cycle),
         Moves(cycle),
         Shortcuts(cycle),
         Releaser(cycle),
         Watch(cycle),
+        QuotaStatuses(cycle),
     ]
 
 

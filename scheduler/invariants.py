@@ -24,6 +24,7 @@ from models.records import (
     Record,
 )
 from models.specs import PodSpec
+from scheduler.quota_invariants import QuotaChecker
 
 _DECISIONS = ("pod.placed", "pod.packed")
 _SYSTEM_PRIORITIES = {"system-node-critical": 2_000_001_000, "system-cluster-critical": 2_000_000_000}
@@ -56,6 +57,7 @@ class InvariantChecker:
         self._prices: dict[str, float] = {}  # by bought node
         self._sold: defaultdict[tuple[str, str], Counter[str | None]] = defaultdict(Counter)  # nodes by zone
         self._pool_sizes = Counter[str]()
+        self._quotas = QuotaChecker(specs)
         self._holders: defaultdict[str, set[str]] = defaultdict(set)
         self._handed_out: set[str] = set()
         self._classes: dict[str, PriorityClass] = {}
@@ -85,8 +87,11 @@ class InvariantChecker:
             self.records[event.kind, event.name] = record
         self._count(before, -1)
         self._count(record, 1)
+        yield from self._quotas.see(event, before, record)
         if self._unrewarded and event.type in ("pod.placed", "nomination.made"):
             self._unrewarded.pop(event.name, None)
+        elif event.name in self._unrewarded and self._awaits_purchase(record):
+            del self._unrewarded[event.name]
         if isinstance(record, Pod) and event.type in _DECISIONS:
             if record.is_parked:
                 yield f"pod {record.name} was given a node while it was a stray, or backing off"
@@ -106,12 +111,14 @@ class InvariantChecker:
             if len(holders := self._holders.get(pod, ())) > 1:
                 yield f"pod {pod} is held by {' and '.join(sorted(holders))}"
         self._handed_out.clear()
+        yield from self._quotas.end_batch()
         for preemptor, victim in sorted(self._unrewarded.items()):
             yield f"pod {victim} was preempted for {preemptor}, which was given no room"
         self._unrewarded.clear()
         for victim in sorted(each for each in self._victims if not self._awaited[each]):
             self._victims.remove(victim)
-            yield f"pod {victim} is still asked to leave, though no preemptor waits for it"
+            if not self._took_quota(victim):
+                yield f"pod {victim} is still asked to leave, though no preemptor waits for it"
         for what, name in sorted(self._moving.items()):
             if not (isinstance(move := self.records.get(("Move", name)), Move) and move.phase == "Moving"):
                 del self._moving[what]
@@ -181,7 +188,9 @@ class InvariantChecker:
             yield f"{name} did not wait for a node"
             return
         self._unrewarded[name] = victim.name
-        if not self._outranks(preemptor, victim):
+        if self._quotas.are_apart(preemptor, victim):
+            yield from self._quotas.bars_to_reclaiming(preemptor, victim)
+        elif not self._outranks(preemptor, victim):
             yield f"its priority was not below that of {name}"
         past = self.records.get(("Nomination", name))
         if victim.evicting or (isinstance(past, Nomination) and victim.name in past.evicted):
@@ -189,6 +198,17 @@ class InvariantChecker:
         pool = self.records.get(("Pool", victim.pool or ""))
         if (holders := self._holders.get(victim.name)) and not (isinstance(pool, Pool) and pool.preemptible):
             yield f"sandbox {min(holders)} held it"
+
+    def _awaits_purchase(self, preemptor: Record | None) -> bool:
+        """One that took back quota may have a node bought for it, in place of its victims' room."""
+        if not (isinstance(preemptor, Pod) and preemptor.waiting and preemptor.waiting.packing):
+            return False
+        return self._took_quota(self._unrewarded[preemptor.name])
+
+    def _took_quota(self, victim: str) -> bool:
+        return isinstance(eviction := self.records.get(("Eviction", victim)), Eviction) and bool(
+            eviction.quota
+        )
 
     def _outranks(self, preemptor: Pod, victim: Pod) -> bool:
         return self._priority(self._specs[preemptor.spec]) > self._priority(self._specs[victim.spec])

@@ -122,6 +122,17 @@ def limit_range(**item):
     return manifest("v1", "LimitRange", "defaults", spec={"limits": [{"type": "Container"} | item]})
 
 
+def resource_quota(hard, name="compute", namespace=None, **spec):
+    return manifest("v1", "ResourceQuota", name, namespace=namespace, spec={"hard": hard} | spec)
+
+
+def elastic_quota(namespace, least, most=None):
+    """A number is of CPUs."""
+    sides = {"min": least, "max": most}
+    spec = {side: {"cpu": str(each)} if isinstance(each, int) else each for side, each in sides.items()}
+    return manifest("scheduling.x-k8s.io/v1alpha1", "ElasticQuota", "team", namespace=namespace, spec=spec)
+
+
 def runtime_class(name, overhead, **scheduling):
     fields = {"handler": name, "overhead": {"podFixed": overhead}, "scheduling": scheduling}
     return manifest("node.k8s.io/v1", "RuntimeClass", name, **fields)

@@ -20,7 +20,7 @@ from api.parameters import (
 )
 from api.replies import invalid, refusals, reply
 from api.routes import live
-from ledger.audit import events, history, moves, nodes, pods, sandboxes
+from ledger.audit import events, history, moves, nodes, pods, quotas, sandboxes
 from ledger.audit.paging import Key, NotReached, Slice, View, keep_to_indexes, open_view
 from models import items
 from models.items import Page
@@ -79,6 +79,12 @@ async def list_sandboxes(request: Request, cluster: ClusterName, options: Filter
 async def list_pools(request: Request, cluster: ClusterName, options: Filtered) -> Response:
     """The pools by name, with their counts and capacity settings."""
     return await _page(request, cluster, "pools", sandboxes.list_pools, options)
+
+
+@router.get("/{cluster}/quotas", response_model=Page[items.QuotaItem], responses=_OF_A_CLUSTER)
+async def list_quotas(request: Request, cluster: ClusterName, options: Filtered) -> Response:
+    """The quotas by namespace, with what each team uses and borrows, and how many of its pods wait."""
+    return await _page(request, cluster, "quotas", quotas.list_quotas, options)
 
 
 @router.get("/{cluster}/pending", response_model=Page[items.PendingItem], responses=_OF_A_CLUSTER)

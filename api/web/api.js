@@ -48,3 +48,15 @@ export function read(cluster, route, parameters = {}, version = cluster.revision
 }
 
 export const thisMinute = () => Math.floor(Date.now() / 60_000);
+
+/** Every item of one of a cluster's paged lists. */
+export async function readAll(cluster, list) {
+  const items = [];
+  let after;
+  do {
+    const page = await read(cluster, list, { limit: 1000, after });
+    items.push(...page.items);
+    after = page.next;
+  } while (after);
+  return items;
+}

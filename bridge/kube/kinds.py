@@ -13,6 +13,8 @@ _OPTIONAL = {
     "CapacityBuffer": "no headroom is kept",
     "PodTemplate": "no headroom is kept for a CapacityBuffer that names one",
     "LimitRange": "warm pods and DaemonSets are sized without their namespace's defaults",
+    "ResourceQuota": "a node may be bought for a warm pod that the API server then refuses",
+    "ElasticQuota": "teams' minimums and caps are not honoured",
     "RuntimeClass": "warm pods and DaemonSets are planned without their runtime's overhead and rules",
     "storage.k8s.io": "unbound volume claims may wait for ever, and attach limits may be passed",
     "karpenter.k8s.aws": "a node may be ordered in a zone where its node class has no subnet",

@@ -29,6 +29,7 @@ _COSTS = (DELETION_COST, OUR_DELETION_COST)
 _DOMAINS = ("karpenter.sh", "opensandbox.io")
 # What the service reads or warns of. A test holds these to its shapes, which are slow to import.
 POD_FIELDS = (
+    "activeDeadlineSeconds "
     "containers initContainers resources overhead runtimeClassName hostNetwork nodeName nodeSelector "
     "affinity tolerations topologySpreadConstraints priority priorityClassName preemptionPolicy "
     "schedulerName schedulingGates volumes resourceClaims workloadRef schedulingGroup"
@@ -113,7 +114,7 @@ _PARTS: dict[str, dict[str, Any]] = {
         ("storageClassName", "nodeTopology", "capacity", "maximumVolumeSize"), Any
     ),
     "VolumeAttachment": {"spec": _fields("attacher nodeName", source=_fields("persistentVolumeName"))},
-    "LimitRange": {"spec": Any},
+    **{kind: {"spec": Any} for kind in ("LimitRange", "ResourceQuota", "ElasticQuota")},
     "RuntimeClass": dict.fromkeys(("overhead", "scheduling"), Any),
     "PriorityClass": dict.fromkeys(("value", "globalDefault", "preemptionPolicy"), Any),
 }

@@ -92,6 +92,15 @@ def of_sandboxes(view: View) -> Conditions:
         yield _among(view, sandboxes.c.name, allocations.c.sandbox, *held)
 
 
+def of_quotas(view: View) -> Conditions:
+    refuse(
+        view.filters, "selector", "pod", "node", "pool", "sandbox", "instance_type", "request", "submitter"
+    )
+    if view.filters.namespace:
+        yield objects.c.name == view.filters.namespace
+    yield from _changed(view, objects.c.from_revision)
+
+
 def of_pools(view: View) -> Conditions:
     wanted = view.filters
     yield from _named(view, objects, wanted.pool)

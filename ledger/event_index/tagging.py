@@ -159,7 +159,7 @@ def _pod_versions(tagged: _Tagged, plan: Plan) -> list[tuple[int, Pod]]:
 
 def _own_tags(record: Record) -> Iterator[Tag]:
     """Of any kind but Pod."""
-    if record.kind == "Namespace":
+    if record.kind in ("Namespace", "QuotaStatus"):
         yield "namespace", record.name
     elif "/" in record.name and record.kind not in _NEVER_NAMESPACED:
         yield "namespace", record.name.partition("/")[0]

@@ -19,8 +19,8 @@ from models.manifests.fields import FieldError, Flag, Int32, Key, LabelMap, Name
 from models.manifests.metadata import PodMetadata
 from models.manifests.rules import Affinity, SpreadConstraint, WrittenToleration, equalities
 from models.manifests.shapes import Invalid, Notes, Rule, Shape, names
-from models.sizing import at_peak, pod_size
-from models.specs import ANY_ADDRESS, Amounts, HostPort, NodeTerm, PodSpec, Requirement, Written
+from models.sizing import at_peak, metered, pod_size
+from models.specs import ANY_ADDRESS, Amounts, HostPort, Metered, NodeTerm, PodSpec, Requirement, Written
 
 _image = attrgetter("image")
 
@@ -47,7 +47,7 @@ class Gate(Rule):
 
 class PodBody(Shape):
     unread = names(
-        "ephemeralContainers restartPolicy terminationGracePeriodSeconds activeDeadlineSeconds dnsPolicy "
+        "ephemeralContainers restartPolicy terminationGracePeriodSeconds dnsPolicy "
         "dnsConfig serviceAccountName serviceAccount automountServiceAccountToken hostPID hostIPC hostUsers "
         "shareProcessNamespace securityContext imagePullSecrets hostname hostnameOverride subdomain "
         "hostAliases readinessGates enableServiceLinks setHostnameAsFQDN os"
@@ -61,6 +61,7 @@ class PodBody(Shape):
     resources: PodResources | None = None
     overhead: Requests
     runtime_class_name: Text = ""
+    active_deadline_seconds: object = None  # only whether it has one is read
     host_network: Flag = False
     node_name: Text = ""
     node_selector: LabelMap
@@ -109,7 +110,13 @@ class PodBody(Shape):
             requests, cpu, memory = pod_size(apps, inits, pod_level, self.overhead)
         except ValueError as error:
             raise Invalid((f"{path}.containers", str(error))) from None
-        size = {"requests": requests, "scoring_cpu": cpu, "scoring_memory": memory, "written": None}
+        size = {
+            "requests": requests,
+            "scoring_cpu": cpu,
+            "scoring_memory": memory,
+            "written": None,
+            "metered": self._metered(asked),
+        }
         is_plain = len(apps) == 1 and apps[0].keys() == requests.keys() and not (asked[0] and asked[0].limits)
         if admitted or (is_plain and not (inits or pod_level or self.overhead or self.runtime_class_name)):
             return size
@@ -121,6 +128,13 @@ class PodBody(Shape):
             self.runtime_class_name,
         )
         return size | {"written": written}
+
+    def _metered(self, asked: Sequence[ResourceRequirements | None]) -> Metered | None:
+        apps = [each.limits if each else {} for each in asked]
+        inits = [(each.is_sidecar, each.resources.limits) for each in self.init_containers if each.resources]
+        limits = at_peak(apps, inits) | (self.resources.limits if self.resources else {})
+        deadline = self.active_deadline_seconds is not None
+        return metered(limits, self.overhead, deadline=deadline) if limits or deadline else None
 
     def pod_spec(
         self,

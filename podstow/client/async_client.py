@@ -192,6 +192,11 @@ class AsyncClient:
     ) -> AsyncIterator[replies.PoolItem]:
         return self.items("pools", at=at, **filters)
 
+    def quotas(
+        self, *, at: Moment | None = None, **filters: Unpack[Filters]
+    ) -> AsyncIterator[replies.QuotaItem]:
+        return self.items("quotas", at=at, **filters)
+
     def pending(
         self, *, at: Moment | None = None, **filters: Unpack[Filters]
     ) -> AsyncIterator[replies.PendingItem]:

@@ -93,6 +93,7 @@ class Client:
     allocations = iterating(AsyncClient.allocations)
     sandboxes = iterating(AsyncClient.sandboxes)
     pools = iterating(AsyncClient.pools)
+    quotas = iterating(AsyncClient.quotas)
     pending = iterating(AsyncClient.pending)
     nodes = iterating(AsyncClient.nodes)
     moves = iterating(AsyncClient.moves)

@@ -13,6 +13,7 @@ from models.disruption import Eviction, Nomination
 from models.records import InstanceType, Pod, Waiting
 from scheduler.controllers import Controller, retries
 from scheduler.controllers.lookahead import KEPT, contenders, plan_domains
+from scheduler.controllers.quotas.turns import Attempt, Turns
 from scheduler.controllers.second_look import SecondLook
 from scheduler.framework.context import PlacementContext
 from scheduler.framework.cycle import Cycle
@@ -24,13 +25,13 @@ from scheduler.framework.runs import can_run, place_run
 from scheduler.framework.runtime import Framework
 from scheduler.placement.backlog import Backlog
 from scheduler.placement.queue import Line, serve
+from scheduler.placement.quotas import FORBIDDEN
 from scheduler.placement.relevance import narrowed
 from scheduler.state import ClusterState
 from scheduler.state.classes import PodClass
 from scheduler.state.journal import Entry, Reader
 
 GATED = Waiting("Scheduling is blocked due to non-empty scheduling gates")
-_FORBIDDEN = "The API server would refuse it: "
 # A run may end early, and then the pods that were listed for it are listed again.
 _LONGEST_RUN = 8192
 # Up to this many classes, asking every rule is quicker than finding which of them matter.
@@ -43,7 +44,9 @@ def _is_for_us(pod: PodClass, state: ClusterState) -> bool:
 
 
 def had_no_attempt(waiting: Waiting | None) -> bool:
-    return waiting is not None and (waiting == GATED or waiting.verdict.startswith(_FORBIDDEN))
+    return waiting is not None and (
+        waiting == GATED or bool(waiting.quota) or waiting.verdict.startswith(FORBIDDEN)
+    )
 
 
 def is_ours(pod: Pod, state: ClusterState) -> bool:
@@ -129,16 +132,20 @@ class Placer(Controller):
         lines = self._line_up(due, framework.context)
         if len(lines) > _FEW_CLASSES:
             framework.batch_profile = narrowed(framework.profile, framework.context)
-        return serve(
-            lines,
-            partial(self._attempt_with_extenders, framework)
-            if self._cycle.calls.extenders
-            else partial(self._attempt, framework),
-            framework.counted_by,
-            framework.depends_on_others,
-            # An observer is shown each pod's verdicts, and an extender is asked about each.
-            None if self._observer or self._cycle.calls.extenders else partial(self._attempt_run, framework),
+        has_extenders = bool(self._cycle.calls.extenders)
+        attempt: Attempt = partial(
+            self._attempt_with_extenders if has_extenders else self._attempt, framework
         )
+        # An observer is shown each pod's verdicts, and an extender is asked about each.
+        run = None if self._observer or has_extenders else partial(self._attempt_run, framework)
+        if not self._state.quotas.books:
+            return serve(lines, attempt, framework.counted_by, framework.depends_on_others, run)
+        turns = Turns(self._cycle, lines, self._goes_to_packer)
+        attempt, run = partial(turns.attempt, attempt), run and partial(turns.attempt_run, run)
+        return serve(lines, attempt, framework.counted_by, framework.depends_on_others, run) + turns.stuck
+
+    def _goes_to_packer(self, pod_class: PodClass, pod: Pod) -> bool:
+        return self._with_purchase(Waiting(""), pod, pod_class).packing
 
     def _tell(self, stuck: list[Line[Pod]], framework: Framework) -> None:
         for line in stuck:
@@ -171,7 +178,7 @@ class Placer(Controller):
                 due.setdefault(pod_class, []).append(pod)
                 continue
             refusal = pod_class.spec.forbidden
-            told = Waiting(f"{_FORBIDDEN}{refusal}.") if refusal else GATED
+            told = Waiting(f"{FORBIDDEN}{refusal}.") if refusal else GATED
             self._wait(pod, told if ours else None)
             if ours and self._observer is not None:
                 self._observer.gated(pod)
@@ -270,6 +277,9 @@ class Placer(Controller):
         if before and before.refusal and (standing := self._second_look.refusal(pod_class, before)):
             return replace(verdict, refusal=standing[0], obstacle=standing[1])
         if not (before and before.packing):
+            # With the packer it would take its team's quota from a pod that a node can be bought for.
+            if state.quotas.team(pod_class.spec.namespace) and (alone := self._second_look.alone(pod_class)):
+                return replace(verdict, refusal=alone[0], obstacle=alone[1])
             now = self._cycle.now
             state.counters = replace(
                 state.counters, pack_opened=state.counters.pack_opened or now, pack_joined=now

@@ -20,13 +20,16 @@ Earlier = Mapping[Key, Workload | CustomWorkload]  # as they were before the req
 
 
 def revision_of(template: PodSpec) -> str:
-    return blake2b(digest(replace(template, written=None)).encode(), digest_size=5).hexdigest()
+    return blake2b(digest(replace(template, written=None, metered=None)).encode(), digest_size=5).hexdigest()
 
 
 def makes_the_same_pods(before: PodSpec, after: PodSpec, state: ClusterState) -> bool:
     """Format 1 read less of a template, and sending the same manifest again must replace no pod."""
     before = replace(before, do_not_disrupt=after.do_not_disrupt)
-    return replace(before, written=after.written) == after and admit(before, state) == admit(after, state)
+    if replace(before, written=after.written, metered=after.metered) != after:
+        return False
+    old, new = admit(before, state), admit(after, state)
+    return (old if state.quotas.resource_quotas(new.namespace) else replace(old, metered=new.metered)) == new
 
 
 def template_of(

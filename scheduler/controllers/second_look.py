@@ -45,14 +45,19 @@ class SecondLook:
         """Why no node can be bought for a pod that was refused one, or None if the packer must be asked."""
         if pod not in self._reopened:
             return told.refusal, told.obstacle
-        if pod not in self._answers:
-            self._answers[pod] = why_not_alone(pod, self._fitting), obstacle(pod, self._fitting)
-        words, found = self._answers[pod]
-        if words is None or self._fitting.market.crowds_out(pod):
+        if (answer := self.alone(pod)) is None:
             return None
+        words, found = answer
         # How much is left under a limit changes with every node, and is not worth a write for each pod.
         is_same_limit = found == told.obstacle == "limits" and not self._everything
         return told.refusal if is_same_limit else words, found
+
+    def alone(self, pod: PodClass) -> tuple[str, Obstacle] | None:
+        """Why no node can be bought even for this pod alone, if that is so."""
+        if pod not in self._answers:
+            self._answers[pod] = why_not_alone(pod, self._fitting), obstacle(pod, self._fitting)
+        words, found = self._answers[pod]
+        return None if words is None or self._fitting.market.crowds_out(pod) else (words, found)
 
     @cached_property
     def _fitting(self) -> Fitting:

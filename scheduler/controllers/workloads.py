@@ -5,6 +5,7 @@ that holds a Deployment, its ReplicaSet and its pods asks for nothing more.
 """
 
 from collections.abc import Iterable
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -192,11 +193,14 @@ class _Scaling:
     def _take_up_template(self, before: PodSpec) -> None:
         state, template = self._state, self._workload.template
         is_same = makes_the_same_pods(before, template, state)
+        changed: dict[str, Any] = {"do_not_disrupt": template.do_not_disrupt}
+        if before.metered != template.metered:
+            changed["metered"] = admit(template, state).metered
         for pod in self._pods():
             if not is_same:
                 self._remove(pod, f"the template of {self._maker} changed")
             elif pod.name not in self._sent:
-                spec = state.add_spec(replace(state.specs[pod.spec], do_not_disrupt=template.do_not_disrupt))
+                spec = state.add_spec(replace(state.specs[pod.spec], **changed))
                 state.put("pod.updated", replace(pod, spec=spec), self._request_id)
 
     def _settle_count(self, lowered: bool) -> None:

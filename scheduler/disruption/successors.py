@@ -12,6 +12,7 @@ from scheduler.controllers.nodes.revalidation import objection
 from scheduler.controllers.placer import is_ours
 from scheduler.disruption.pod_budgets import has_left
 from scheduler.framework.cycle import Cycle
+from scheduler.placement.quotas import may_run
 from scheduler.state.index import earliest
 from scheduler.state.journal import Reader
 
@@ -24,7 +25,7 @@ def hand_over(cycle: Cycle, eviction: Eviction, pod: Pod) -> bool:
     state = cycle.state
     with state.trial() as trial:
         _name_successor(cycle, eviction, pod)
-        if objection(cycle, pod, eviction.target):
+        if (pod.node is None and not may_run(pod, state)) or objection(cycle, pod, eviction.target):
             return False
         detail = {"move": eviction.move, "evicted": eviction.name}
         state.assign("pod.placed", [(pod, eviction.target, None)], detail=detail)

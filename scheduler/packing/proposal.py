@@ -26,6 +26,7 @@ from scheduler.packing.problem import Bin, Problem, make_problem
 from scheduler.packing.refusals import limited, why_not_alone
 from scheduler.packing.units import Unit, form_units
 from scheduler.packing.variety import split_for_variety, within_limits
+from scheduler.placement.quotas import in_fair_order
 from scheduler.state import ClusterState
 from scheduler.state.bridging import consolidation
 from scheduler.state.classes import PodClass
@@ -147,7 +148,7 @@ def _hopeful(fitting: Fitting, refusals: dict[str, str]) -> list[Pod]:
             refusals[pod.name] = cause
         else:
             hopeful.append(pod)
-    return hopeful
+    return in_fair_order(hopeful, state)
 
 
 def _units(pods: list[Pod], fitting: Fitting, refusals: dict[str, str]) -> list[Unit]:

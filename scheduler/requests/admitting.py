@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from models.quotas import ElasticQuota
 from models.records import BatchSandbox, DaemonSet, Pod, Pool, Record, Workload
 from models.specs import PodSpec
 from models.warnings import Warnings
@@ -19,9 +20,7 @@ def admit_sent(
     warnings, admitted = Warnings(), []
     classes: dict[str, tuple[str, str]] = {}
     for pod in pods:
-        if pod.admitted:
-            pod = replace(pod, admitted=False)
-        elif not (pod.uid or pod.node):
+        if not (pod.admitted or pod.uid or pod.node):
             if pod.spec not in classes:
                 after = admit(spec := state.specs[pod.spec], state)
                 classes[pod.spec] = (
@@ -35,6 +34,11 @@ def admit_sent(
                 pod = replace(pod, spec=key)
         admitted.append(pod)
     for record in others:
+        if (
+            isinstance(record, ElasticQuota)
+            and len(named := state.quotas.books[record.namespace].elastic) > 1
+        ):
+            warnings.add(f"a namespace has one ElasticQuota, so only {min(named)} counts", record.title)
         for name, template in _templates(record):
             if missing := missing_class(template, state):
                 warnings.add(missing_class_warning(missing), name)

@@ -36,7 +36,7 @@ Value = TypeVar("Value")
 _SETTING = {
     *("NodeOverlay", "CapacityBuffer", "PodTemplate"),
     "EC2NodeClass",
-    *("LimitRange", "RuntimeClass"),
+    *("LimitRange", "RuntimeClass", "ResourceQuota", "ElasticQuota"),
     *("Cluster", "InstanceType", "NodePool", "NodePoolPolicy", "DaemonSet", "PodDisruptionBudget"),
     *("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "Service", "Namespace"),
     *("PriorityClass", "PersistentVolume", "PersistentVolumeClaim", "StorageClass", "CSINode"),
@@ -180,7 +180,9 @@ class Recorded:
     def _see_pods(self, pods: dict[str, Pod | None], specs: Mapping[str, PodSpec], draft: _Draft) -> None:
         lives = self._lives
         living = {
-            name: pod for name, pod in pods.items() if pod and not (pod.phase or specs[pod.spec].terminating)
+            name: pod
+            for name, pod in pods.items()
+            if pod and not (pod.phase or pod.is_refused_by_quota or specs[pod.spec].terminating)
         }
         for name, pod in pods.items():
             if name in lives.of_pod and name not in living:

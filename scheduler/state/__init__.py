@@ -7,16 +7,19 @@ from typing import Any, TypeVar, cast
 from msgspec.structs import replace
 
 from models.batches import Advance, Counters, Event, Snapshot
+from models.quotas import ElasticQuota, ResourceQuota
 from models.records import SETTINGS_NAME, Cluster, Decision, Named, Node, Pod, Record
 from models.specs import PodSpec, digest
 from scheduler.state.index import ClusterIndex
 from scheduler.state.journal import Entry
+from scheduler.state.quota_index import QuotaIndex
 from scheduler.state.sandbox_index import SandboxIndex
 from scheduler.state.table import NodeTable
 
 R = TypeVar("R", bound=Named)
 
 _DEFAULT_SETTINGS = Cluster(SETTINGS_NAME)
+_QUOTA_KINDS = frozenset((ResourceQuota.__name__, ElasticQuota.__name__))
 
 
 class Trial:
@@ -60,6 +63,7 @@ class ClusterState:
         self._records: defaultdict[str, dict[str, Record]] = defaultdict(dict)
         self.index = ClusterIndex(self.specs)
         self.sandbox_index = SandboxIndex(self.specs)
+        self.quotas = QuotaIndex(self.specs, self.index, self._records)
         for record in snapshot.records:
             self._set(record.kind, record.name, record)
 
@@ -112,6 +116,8 @@ class ClusterState:
             if pod.pool or pod.maker:
                 self.sandbox_index.update(pod, placed)
         self.index.update_places(changes)
+        for before, after in changes if self.quotas.books else ():
+            self.quotas.update(before, after)
 
     def unassign(
         self,
@@ -188,6 +194,8 @@ class ClusterState:
         else:
             named[name] = record
         self.index.update(before, record)
+        if self.quotas.books or kind in _QUOTA_KINDS:
+            self.quotas.update(before, record)
         if before is not None or type(record) is not Pod or record.pool or record.maker:
             self.sandbox_index.update(before, record)
         return before

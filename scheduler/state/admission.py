@@ -6,37 +6,42 @@ from decimal import Decimal
 from msgspec.structs import replace
 
 from models.admission import Bounds, LimitRange, RuntimeClass
-from models.sizing import Inits, at_peak, pod_size
+from models.quotas import ResourceQuota
+from models.sizing import Inits, at_peak, metered, pod_size
 from models.specs import Amounts, PodSpec, Requirement, Thousandths, Written
 from scheduler.state import ClusterState
 
-RULE_KINDS = (LimitRange.__name__, RuntimeClass.__name__)
+RULE_KINDS = (LimitRange.__name__, RuntimeClass.__name__, ResourceQuota.__name__)
+_MUST_BE_STATED = ("requests.cpu", "requests.memory", "limits.cpu", "limits.memory")
 # For a template that was taken from a running pod.
 ALREADY_ADMITTED = Written()
 
 
 def admit(spec: PodSpec, state: ClusterState) -> PodSpec:
     """A pod that would be refused stays as written, so that it can be tried again under other rules."""
-    names = state.index.limit_ranges.of(spec.namespace)
-    if not (names or spec.written or spec.forbidden):
+    names, quotas = state.index.limit_ranges.of(spec.namespace), state.quotas.resource_quotas(spec.namespace)
+    if not (names or quotas or spec.written or spec.forbidden):
         return spec
     ranges = [state.all(LimitRange)[name] for name in sorted(names)]
     admitted, written = replace(spec, written=None, forbidden=""), spec.written or _implied(spec)
     runtime = state.all(RuntimeClass).get(written.runtime_class)
-    if written == ALREADY_ADMITTED or not (ranges or runtime):
+    if written == ALREADY_ADMITTED or not (ranges or runtime or quotas):
         return admitted
     written = _with_defaults(written, ranges)
     if refusal := next(_refusals(spec, written, ranges, runtime), None):
         return replace(spec, forbidden=refusal)
     apps, inits = _side(written, "requests")
     pod_level = written.pod_level.requests if written.pod_level else {}
+    overhead = runtime.overhead if runtime else written.overhead
     try:
-        requests, cpu, memory = pod_size(
-            apps, inits, pod_level, runtime.overhead if runtime else written.overhead
-        )
+        requests, cpu, memory = pod_size(apps, inits, pod_level, overhead)
     except ValueError as error:
         return replace(spec, forbidden=str(error))
-    admitted = replace(admitted, requests=requests, scoring_cpu=cpu, scoring_memory=memory)
+    limits = at_peak(*_side(written, "limits")) | (written.pod_level.limits if written.pod_level else {})
+    counted = metered(limits, overhead, deadline=bool(spec.metered and spec.metered.deadline))
+    admitted = replace(admitted, requests=requests, scoring_cpu=cpu, scoring_memory=memory, metered=counted)
+    if refusal := next(_unstated(admitted, written, state), None):
+        return replace(spec, forbidden=refusal)
     return _with_scheduling(admitted, runtime) if runtime else admitted
 
 
@@ -117,6 +122,15 @@ def _refusals(
                     yield f"LimitRange {limit_range.name} holds each {part} to {rule}"
 
 
+def _unstated(spec: PodSpec, written: Written, state: ClusterState) -> Iterator[str]:
+    containers = () if written.pod_level else (*written.containers, *written.init_containers)
+    for quota in state.quotas.covering(spec):
+        for key in filter(quota.hard.__contains__, _MUST_BE_STATED):
+            side, _, name = key.partition(".")
+            if any(name not in getattr(each, side) for each in containers):
+                yield f"{quota.title} limits {key}, so every container must state it"
+
+
 def _breaches(bounds: Bounds, amounts: Amounts) -> Iterator[str]:
     requests, limits = amounts.requests, amounts.limits
     for name, least in sorted(bounds.least.items()):
@@ -128,6 +142,11 @@ def _breaches(bounds: Bounds, amounts: Amounts) -> Iterator[str]:
     for name, ratio in sorted(bounds.most_ratio.items()):
         if not limits.get(name) or limits[name] * 1000 > ratio * requests.get(name, 0):
             yield f"a {name} limit of at most {Decimal(ratio) / 1000:f} times its request"
+
+
+def amount_text(resource: str, units: int) -> str:
+    """As a manifest would state it."""
+    return _text(resource, units if resource == "cpu" else units * 1000)
 
 
 def _text(name: str, thousandths: int) -> str:

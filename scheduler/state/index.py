@@ -336,7 +336,7 @@ class ClusterIndex:
         if pod.node is not None:
             self._move(pod.name, pod_class, pod.node, count := 1 if present else -1)
             moves.append((pod.node, pod_class, count))
-        elif not (pod.stray or pod.backoff) or not pod.is_parked:
+        elif not (pod.stray or pod.backoff or (pod.waiting and pod.waiting.quota)) or not pod.is_parked:
             self.pending.file(pod_class, pod.name, present)
             if pod.waiting:
                 self._file_wait(pod.name, Wait.of(pod_class, pod.waiting), present)

@@ -189,6 +189,8 @@ def _waits(pod: Pod, *, gone: bool) -> str:
     verb = "was still waiting when it was deleted" if gone else "is waiting"
     if pod.waiting == GATED:
         return f"{verb}: it has scheduling gates"
+    if pod.held_by:
+        return f"{verb}: {pod.held_by} holds it back, so no node is tried or bought for it"
     if had_no_attempt(pod.waiting):
         return f"{verb}: the API server would refuse to create it"
     if pod.is_parked:

@@ -78,6 +78,7 @@ def _definitions():
         "CapacityBuffer": _open_definition(
             "autoscaling.x-k8s.io/v1beta1", "CapacityBuffer", "capacitybuffers"
         ),
+        "ElasticQuota": _open_definition("scheduling.x-k8s.io/v1alpha1", "ElasticQuota", "elasticquotas"),
         "Pool": _open_definition("sandbox.opensandbox.io/v1alpha1", "Pool", "pools"),
         "BatchSandbox": _open_definition("sandbox.opensandbox.io/v1alpha1", "BatchSandbox", "batchsandboxes"),
     }

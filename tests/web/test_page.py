@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 from ledger.db.database import Database
 from ledger.db.schema import migrate
 from tests.api.manifests import catalog, pack_window, pool, reference, sandbox
-from tests.builders import manifest, node, node_pool, pod, pods, settings, workload
+from tests.builders import manifest, node, node_pool, pod, pods, resource_quota, settings, workload
 from tests.ledger.fleets import Wasteful
 from tests.servers import eventually
 from tests.services import ClusterClient, Service, podstow
@@ -26,6 +26,7 @@ VIEWS = {
     "/packings": "type-zz",
     "/pools": "default/pool-zz",
     "/waiting": "default/huge-zz",
+    "/quotas": "default/quota-zz",
     "/spend?by=instance_type": "type-zz",
     "?q=default": "default/web-zz",
     "/pod?name=default/web-zz": "half-zz",
@@ -65,7 +66,10 @@ def served(browser, tmp_path_factory):
             node("closed-zz", unschedulable=True),
             pod("old-zz", on="spare-zz"),
         )
-        shop.send(pod("web-zz", "1", nodeSelector={"kubernetes.io/hostname": "half-zz"}))
+        shop.send(
+            resource_quota({"pods": 50}, "quota-zz"),
+            pod("web-zz", "1", nodeSelector={"kubernetes.io/hostname": "half-zz"}),
+        )
         shop.send(pool("pool-zz", 3), sandbox("box-zz", "*", 2), delete=[reference("Pod", "old-zz")])
         offer = catalog() | {"metadata": {"name": "type-zz"}}
         jobs = pods("job-zz", 3, "2", nodeSelector={"tier": "batch"})
@@ -170,6 +174,10 @@ def test_packings_pools_waiting_and_spend_show_the_clusters_figures(served, visi
     expect(visit.main.locator(".waiting")).to_contain_text("No node can be bought")
     visit.link("default/huge-zz").click()
     expect(visit.main.locator("tr", has_text="64 cores")).to_contain_text("60.0")
+
+    visit.link("Quotas").click()
+    expect(visit.main).to_contain_text("ResourceQuota · 1 pod waiting in default")
+    assert visit.rows() == [["pods", "", "10", "", "50", ""]]
 
     visit.link("Spend").click()
     expect(visit.main.locator("td")).to_contain_text(["default", "Idle room"])

@@ -11,6 +11,7 @@ import { movesView } from "./moves.js";
 import { overviewView } from "./overview.js";
 import { packingsView } from "./packings.js";
 import { poolsView } from "./pools.js";
+import { quotasView } from "./quotas.js";
 import { searchView } from "./search.js";
 import { spendView } from "./spend.js";
 import { waitingView } from "./waiting.js";
@@ -20,6 +21,7 @@ const TABS = [
   ["packings", packingsView, "Packings"],
   ["pools", poolsView, "Pools"],
   ["waiting", waitingView, "Waiting"],
+  ["quotas", quotasView, "Quotas"],
   ["moves", movesView, "Moves"],
   ["spend", spendView, "Spend"],
 ];

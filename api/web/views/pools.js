@@ -1,19 +1,8 @@
 import { addressOf } from "../address.js";
-import { read } from "../api.js";
+import { readAll } from "../api.js";
 import { h } from "../dom.js";
 import { number, sum } from "../format.js";
 import { card, empty, legend, meter, table, tag, tiles } from "../parts.js";
-
-async function allPools(cluster) {
-  const pools = [];
-  let after;
-  do {
-    const page = await read(cluster, "pools", { limit: 1000, after });
-    pools.push(...page.items);
-    after = page.next;
-  } while (after);
-  return pools;
-}
 
 const range = (least, most) => (least === most ? number(least) : `${number(least)}–${number(most)}`);
 const unready = (pool) => Math.max(0, pool.total - pool.allocated - pool.available);
@@ -41,7 +30,7 @@ function row(cluster, pool) {
 }
 
 export async function poolsView(place, cluster) {
-  const pools = await allPools(cluster);
+  const pools = await readAll(cluster, "pools");
   if (!pools.length) return empty("No pools", "A Pool keeps pods warm, so that a sandbox gets them at once.");
   const total = (figure) => number(sum(pools.map(figure)));
   const figures = ["In use", "Warm", "Not ready", "Buffer", "Size", "Recycle"].map((title) => [

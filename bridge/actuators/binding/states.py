@@ -94,6 +94,8 @@ def standing(context: Context, name: str, uid: str) -> Notice | None:
     waiting = record.waiting
     if waiting is None:
         return None
+    if waiting.quota:  # not Unschedulable, or an autoscaler would buy for it
+        return Notice("WaitingForQuota", waiting.message)
     if waiting.packing:
         message = f"{waiting.verdict.removesuffix('.')}. Podstow is choosing a node to buy."
         return Notice("WaitingForPacker", message, _PACKER_PATIENCE_SECONDS)

@@ -147,7 +147,7 @@ class WarmPods:
         """After a refusal the ledger sets the pace, and shows the reason meanwhile."""
         context, name = self._context, record.name
         failures = record.backoff.failures if record.backoff else 0
-        if record.backoff and record.backoff.until:
+        if record.is_refused_by_quota or (record.backoff and record.backoff.until):
             return
         tried_with, tried_at = self._tries.get(name, (None, 0.0))
         if tried_with == failures and (left := tried_at + _SETTLE_SECONDS - time.monotonic()) > 0:

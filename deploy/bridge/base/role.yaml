@@ -13,6 +13,7 @@ rules:
       - pods
       - podtemplates
       - replicationcontrollers
+      - resourcequotas
       - services
     verbs: [list, watch]
   - apiGroups: [apps]
@@ -29,6 +30,9 @@ rules:
     verbs: [list, watch]
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [elasticquotas]
     verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]

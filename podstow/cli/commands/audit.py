@@ -14,6 +14,7 @@ Listing = Literal[
     "allocations",
     "sandboxes",
     "pools",
+    "quotas",
     "pending",
     "nodes",
     "moves",
@@ -68,7 +69,7 @@ def audit(
     all_rows: options.AllRows = False,
     url: options.Url = None,
 ) -> None:
-    """List what runs, waits, was bought or was moved, the requests and events, or the cost."""
+    """List what runs, waits, was bought or was moved, the quotas, the requests and events, or the cost."""
     filters = {
         "namespace": namespace,
         "selector": selector and [",".join(selector)],

@@ -109,6 +109,33 @@ def pools(report: Report, items: Iterable[shapes.PoolItem]) -> None:
         report.table(headers, rows, row)
 
 
+def quotas(report: Report, items: Iterable[shapes.QuotaItem]) -> None:
+    def row(line: tuple[shapes.QuotaItem, int, str]) -> list[str]:
+        quota, number, key = line
+        resource = key.removeprefix("requests.").removeprefix("limits.")
+        sides = quota["used"], quota["min"], quota["max"], quota["borrowed"]
+        amounts = [amount(resource, side[key]) if key in side else "" for side in sides]
+        if number:
+            return ["", "", key, *amounts, "", ""]
+        return [
+            quota["name"],
+            quota["kind"],
+            key,
+            *amounts,
+            f"{quota['held_back']:,}",
+            f"{quota['waiting']:,}",
+        ]
+
+    rows = list(items)
+    held, borrowers = sum(each["held_back"] for each in rows), sum(bool(each["borrowed"]) for each in rows)
+    report.fact("Quotas", f"{len(rows):,}, holding back {count(held, 'pod')}; {borrowers:,} borrowing")
+    if rows:
+        lines = [(each, *keyed) for each in rows for keyed in enumerate(sorted(each["used"]) or [""])]
+        report.gap()
+        headers = ["Quota", "Kind", "Resource", ">Used", ">Min", ">Max", ">Borrowed", ">Held", ">Waiting"]
+        report.table(headers, lines, row)
+
+
 def pending(report: Report, items: Iterable[shapes.PendingItem]) -> None:
     rows = list(items)
     packing = sum(each["packing"] for each in rows)
@@ -221,6 +248,7 @@ LISTINGS = {
     "allocations": View(shapes.AllocationItem, allocations),
     "sandboxes": View(shapes.SandboxItem, sandboxes),
     "pools": View(shapes.PoolItem, pools),
+    "quotas": View(shapes.QuotaItem, quotas),
     "pending": View(shapes.PendingItem, pending),
     "nodes": View(shapes.NodeItem, nodes),
     "moves": View(shapes.MoveItem, moves),

@@ -33,7 +33,14 @@ def same_rules(one: PodSpec, other: PodSpec) -> bool:
 
 def _rules(spec: PodSpec) -> PodSpec:
     return replace(
-        spec, labels={}, images=(), init_images=(), controller="", terminating=False, do_not_disrupt=None
+        spec,
+        labels={},
+        images=(),
+        init_images=(),
+        controller="",
+        terminating=False,
+        do_not_disrupt=None,
+        metered=None,
     )
 
 

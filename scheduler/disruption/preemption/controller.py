@@ -7,20 +7,23 @@ from msgspec.structs import replace
 
 from models.records import InstanceType, OpenRequest, Pod
 from scheduler.controllers import Controller
+from scheduler.controllers.quotas.holding import tell
 from scheduler.disruption.preemption.nominations import is_nominated
 from scheduler.disruption.preemption.preempting import NOT_ELIGIBLE, Preempter
 from scheduler.framework.context import PlacementContext
 from scheduler.framework.cycle import Cycle, RequestState
-from scheduler.framework.priority import never_preempts, priority
+from scheduler.framework.priority import never_preempts
 from scheduler.framework.runtime import Framework
 from scheduler.placement.changes import Changes
+from scheduler.placement.quotas import quota_refusal, turn
 from scheduler.state.bridging import preemption
 from scheduler.state.classes import PodClass
 from scheduler.state.index import Wait
 from scheduler.state.journal import Entry, Reader
+from scheduler.state.quota_index import is_charged
 
 # A change to one of these may give any pod a victim on any node.
-_FAR_REACHING = ("Cluster", "Bridge", "PriorityClass", "Pool", "Namespace")
+_FAR_REACHING = ("Cluster", "Bridge", "PriorityClass", "Pool", "Namespace", "ElasticQuota")
 
 
 class Preemption(Controller):
@@ -62,7 +65,7 @@ class Preemption(Controller):
             if (wait.pod in afresh or rule.nodes(wait.pod, changed)) and self._may_try(wait):
                 due.setdefault(wait.pod, []).extend(map(pods.__getitem__, names))
         lines = [sorted(each, key=lambda pod: pod.arrival) for each in due.values()]
-        lines.sort(key=lambda line: (-priority(state.specs[line[0].spec], state), line[0].arrival))
+        lines.sort(key=lambda line: turn(line[0], state))
         for line in lines:
             if not (line := [pod for pod in line if not is_nominated(pod, state)]):
                 continue
@@ -89,7 +92,7 @@ class Preemption(Controller):
     def _news(self, entries: list[Entry]) -> tuple[set[PodClass], frozenset[str] | None]:
         """The classes with a pod that preemption has yet to answer, and the changed nodes; None for all."""
         state, untold, nodes = self._state, set(), set[str | None]()
-        is_everywhere = False
+        is_everywhere, shrunk = False, set[str]()
         for event, before in entries:
             after = event.record
             if type(after) is Pod and after.waiting and not after.waiting.preemption:
@@ -102,11 +105,15 @@ class Preemption(Controller):
                     nodes.update(getattr(each, field, None) for field in ("node", "held_node"))
             elif event.kind == "Node":
                 nodes.add(event.name)
+            if type(before) is Pod and before.node and not (type(after) is Pod and is_charged(after)):
+                shrunk.add(event.name.partition("/")[0])
             is_everywhere |= event.kind in _FAR_REACHING
             if event.type == "pod.released" and type(after) is Pod:
                 nodes.add(after.node)
             elif event.type == "pod.refused" and type(after) is Pod:
                 untold.add(state.index.classes[after.spec])
+        for namespace in filter(state.quotas.team, shrunk):  # its pods may now be within its minimum
+            untold.update(state.index.by_namespace.of(namespace))
         return untold, None if is_everywhere else frozenset(filter(None, nodes))
 
     def _may_try(self, wait: Wait) -> bool:
@@ -121,7 +128,9 @@ class Preemption(Controller):
         if never_preempts(state.specs[pods[0].spec], state):
             refusal = NOT_ELIGIBLE
         for pod in pods:
-            if isinstance(found := refusal or preempter.choose([pod]), str):
+            if over := quota_refusal(pod, state):  # others have used its quota since its turn
+                tell(self._cycle, pod, over)
+            elif isinstance(found := refusal or preempter.choose([pod]), str):
                 self._tell(pod, found)
                 # What was tried for this pod before does not hold for its siblings.
                 refusal = refusal if state.get("Nomination", pod.name) else found

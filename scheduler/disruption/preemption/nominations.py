@@ -94,7 +94,7 @@ def _nominee(state: ClusterState, nomination: Nomination) -> Pod | None:
 
 def _spare_victims(state: ClusterState, nomination: Nomination, cause: str) -> list[str]:
     """Call off the evictions that nobody waits for now. Gives the victims that are not spared."""
-    lost = []
+    lost, preemptor = [], state.all(Pod).get(nomination.name)
     for name in nomination.victims:
         eviction = state.all(Eviction).get(name)
         is_asked = eviction and eviction.reason == "Preemption" and eviction.phase == "Evicting"
@@ -103,6 +103,7 @@ def _spare_victims(state: ClusterState, nomination: Nomination, cause: str) -> l
             and is_asked
             and not has_left(eviction, state)
             and name not in state.index.awaiting_victim
+            and not (eviction.quota and preemptor and preemptor.node)
         ):
             call_off(state, eviction, cause)
         else:
@@ -119,7 +120,8 @@ def _lapse(state: ClusterState, nominations: list[Nomination], cause: str) -> No
         if (pod := _nominee(state, each)) and is_ours(pod, state):
             evicted = tuple(dict.fromkeys((*each.evicted, *lost)))
             state.put("nomination.lapsed", replace(each, node="", victims=(), group="", evicted=evicted))
-            state.put("pod.updated", replace(pod, waiting=None), pod.request, {"cause": cause})
+            if not pod.held_by:
+                state.put("pod.updated", replace(pod, waiting=None), pod.request, {"cause": cause})
 
 
 def _stays(pod: object, state: ClusterState) -> tuple[str, bool] | None:
@@ -181,6 +183,8 @@ class Nominations(Controller):
         state = self._state
         if (pod := _nominee(state, nomination)) is None:
             return f"{nomination.name} no longer waits"
+        if nomination.node and pod.held_by:
+            return f"{pod.held_by} holds {pod.name} back"
         if not is_ours(pod, state):
             return None if pod.nominated == nomination.node else "its scheduler has withdrawn the nomination"
         if preemption(state) == "Never":

@@ -5,7 +5,9 @@ from functools import cache
 from typing import NamedTuple, Protocol
 
 from models.disruption import Eviction
+from models.quotas import ElasticQuota
 from models.records import Node, Pod, Pool
+from scheduler.disruption.preemption.teams import Teams
 from scheduler.framework.priority import priority
 from scheduler.state import ClusterState
 from scheduler.state.classes import PodClass
@@ -68,7 +70,7 @@ class Policy(NamedTuple):
 
 
 def policy_of(state: ClusterState) -> Policy:
-    return Policy(LowerPriority(state))
+    return Policy(Teams(state) if state.all(ElasticQuota) else LowerPriority(state))
 
 
 def is_leaving(pod: Pod, state: ClusterState) -> bool:

@@ -59,14 +59,15 @@ class Preempter:
             if len(pods) > 1:  # what was learnt in the trial no longer holds
                 appraiser.budgets, self._last = PodBudgets(state), None
 
-    def carry_out(self, choices: Sequence[Choice], group: str = "") -> None:
+    def carry_out(self, choices: Sequence[Choice], group: str = "", quota: str = "") -> None:
         """Evict the victims. The pods are placed if all are gone at once, and otherwise nominated.
 
-        Several pods need a `group`, a name of their own under which they are placed together.
+        Several pods need a `group`, a name of their own under which they are placed together. A `quota` says
+        that they need their victims' quota as well as their room.
         """
         state, awaited = self._state, list[list[str]]()
         for choice in choices:
-            awaited.append([each.name for each in choice.victims if not self._evict(each, choice.pod)])
+            awaited.append([each.name for each in choice.victims if not self.evict(each, choice.pod, quota)])
         for (pod, node, victims), names in zip(choices, awaited, strict=True):
             if any(awaited):
                 nominate(state, pod, node, tuple(names), group)
@@ -88,7 +89,7 @@ class Preempter:
         self._state.unassign("pod.lifted", choice.victims)
         self._state.assign("pod.placed", [(choice.pod, choice.node, None)])
 
-    def _evict(self, victim: Pod, preemptor: Pod) -> bool:
+    def evict(self, victim: Pod, preemptor: Pod, quota: str) -> bool:
         """Whether its room is free at once."""
         cycle, state, spec = self._cycle, self._state, self._state.specs[victim.spec]
         is_assumed, cause = state.settings.readiness == "Assumed", {"cause": f"{preemptor.name} preempted it"}
@@ -102,7 +103,15 @@ class Preempter:
             return True
         assert victim.node is not None
         asked = Eviction(
-            victim.name, "Preemption", preemptor.name, victim.node, "", spec, "Evicting", time=cycle.now
+            victim.name,
+            "Preemption",
+            preemptor.name,
+            victim.node,
+            "",
+            spec,
+            "Evicting",
+            time=cycle.now,
+            quota=quota,
         )
         detail = {"node": victim.node, "reason": asked.reason, "for": preemptor.name}
         if not is_assumed:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from models.batches import Changes
 from models.disruption import EvictionFailure, Interruption
 from models.labels import ARCH, CAPACITY_TYPE, REGION, ZONE
+from models.quotas import ElasticQuota
 from models.records import (
     BatchSandbox,
     BindFailure,
@@ -29,7 +30,15 @@ from scheduler.disruption.repack.prices import usual_labels
 
 _REWRITTEN = Node | Pod | Cluster | NodePool | PersistentVolume
 _IGNORED = (
-    Pool | BatchSandbox | Launch | LaunchFailure | BindFailure | Bridge | Interruption | EvictionFailure
+    ElasticQuota
+    | Pool
+    | BatchSandbox
+    | Launch
+    | LaunchFailure
+    | BindFailure
+    | Bridge
+    | Interruption
+    | EvictionFailure
 )
 
 
