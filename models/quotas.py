@@ -25,8 +25,9 @@ class Scope(NamedTuple):
             spec.metered or _UNMETERED,
             spec.affinity + spec.anti_affinity + spec.preferred_pod_terms,
         )
+        requests = {} if metered.only_overhead else spec.requests
         return Scope(
-            not any(name in spec.requests or name in metered.limits for name in ("cpu", "memory")),
+            not any(name in requests or name in metered.limits for name in ("cpu", "memory")),
             metered.deadline,
             any(term.namespaces or term.namespace_selector is not None for term in terms),
             spec.priority_class,

@@ -67,11 +67,17 @@ def pod_size(
     return stated, scored.get("cpu", 0), scored.get("memory", 0)
 
 
-def metered(limits: Thousandths, overhead: Thousandths, *, deadline: bool) -> Metered | None:
+def metered(
+    requests: Resources, limits: Thousandths, overhead: Thousandths, *, deadline: bool
+) -> Metered | None:
     """From the pod's summed limits. Overhead adds only to a limit that there is."""
     total = {
         name: min(limits[name] + overhead.get(name, 0), MAX_AMOUNT * (1 if name == "cpu" else 1000))
         for name in ("cpu", "ephemeral-storage", "memory")
         if limits.get(name)
     }
-    return Metered(in_units(total), deadline) if total or deadline else None
+    added = in_units(overhead)
+    only_overhead = bool(added) and all(
+        requests.get(name, 0) == added.get(name, 0) for name in ("cpu", "memory")
+    )
+    return Metered(in_units(total), deadline, only_overhead) if total or deadline or only_overhead else None

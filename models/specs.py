@@ -157,6 +157,7 @@ class Metered(Frozen, frozen=True):
 
     limits: Resources = {}  # the pod's, of CPU, memory and ephemeral storage
     deadline: bool = False  # it has an activeDeadlineSeconds
+    only_overhead: bool = False  # all the CPU and memory that it requests is its runtime's
 
 
 class PodSpec(Frozen, frozen=True):

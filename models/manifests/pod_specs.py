@@ -20,7 +20,17 @@ from models.manifests.metadata import PodMetadata
 from models.manifests.rules import Affinity, SpreadConstraint, WrittenToleration, equalities
 from models.manifests.shapes import Invalid, Notes, Rule, Shape, names
 from models.sizing import at_peak, metered, pod_size
-from models.specs import ANY_ADDRESS, Amounts, HostPort, Metered, NodeTerm, PodSpec, Requirement, Written
+from models.specs import (
+    ANY_ADDRESS,
+    Amounts,
+    HostPort,
+    Metered,
+    NodeTerm,
+    PodSpec,
+    Requirement,
+    Resources,
+    Written,
+)
 
 _image = attrgetter("image")
 
@@ -115,7 +125,7 @@ class PodBody(Shape):
             "scoring_cpu": cpu,
             "scoring_memory": memory,
             "written": None,
-            "metered": self._metered(asked),
+            "metered": self._metered(requests, asked),
         }
         is_plain = len(apps) == 1 and apps[0].keys() == requests.keys() and not (asked[0] and asked[0].limits)
         if admitted or (is_plain and not (inits or pod_level or self.overhead or self.runtime_class_name)):
@@ -129,12 +139,14 @@ class PodBody(Shape):
         )
         return size | {"written": written}
 
-    def _metered(self, asked: Sequence[ResourceRequirements | None]) -> Metered | None:
+    def _metered(self, requests: Resources, asked: Sequence[ResourceRequirements | None]) -> Metered | None:
         apps = [each.limits if each else {} for each in asked]
         inits = [(each.is_sidecar, each.resources.limits) for each in self.init_containers if each.resources]
         limits = at_peak(apps, inits) | (self.resources.limits if self.resources else {})
         deadline = self.active_deadline_seconds is not None
-        return metered(limits, self.overhead, deadline=deadline) if limits or deadline else None
+        if not (limits or deadline or self.overhead):
+            return None
+        return metered(requests, limits, self.overhead, deadline=deadline)
 
     def pod_spec(
         self,

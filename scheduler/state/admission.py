@@ -38,7 +38,7 @@ def admit(spec: PodSpec, state: ClusterState) -> PodSpec:
     except ValueError as error:
         return replace(spec, forbidden=str(error))
     limits = at_peak(*_side(written, "limits")) | (written.pod_level.limits if written.pod_level else {})
-    counted = metered(limits, overhead, deadline=bool(spec.metered and spec.metered.deadline))
+    counted = metered(requests, limits, overhead, deadline=bool(spec.metered and spec.metered.deadline))
     admitted = replace(admitted, requests=requests, scoring_cpu=cpu, scoring_memory=memory, metered=counted)
     if refusal := next(_unstated(admitted, written, state), None):
         return replace(spec, forbidden=refusal)
