@@ -7,6 +7,7 @@ import sys
 import pytest
 import typer
 
+from bench.async_claims import async_claims
 from bench.audit import audit
 from bench.backlog import backlog
 from bench.bill import bill
@@ -28,6 +29,7 @@ app.command()(preemption)
 app.command()(packing)
 app.command()(bill)
 app.command()(sandboxes)
+app.command()(async_claims)
 app.command()(scaling)
 app.command()(faults)
 app.command()(audit)
