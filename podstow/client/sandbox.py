@@ -242,12 +242,24 @@ class Holding(AbstractAsyncContextManager[AsyncSandbox, None]):
         return self._sandbox
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        failures: list[PodstowError] = []
+
+        async def end() -> None:
+            try:
+                await self._sandbox._end()
+            except PodstowError as failure:
+                failures.append(failure)
+
         try:
-            await self._connection.finish(self._sandbox._end)
-        except PodstowError as failure:
-            if error is None:
-                raise
-            error.add_note(f"Sandbox {self._sandbox.name} could not be released: {failure}")
+            await self._connection.finish(end)
+        except BaseException as cancellation:
+            error = cancellation
+            raise
+        finally:
+            if failures and error is not None:
+                error.add_note(f"Sandbox {self._sandbox.name} could not be released: {failures[0]}")
+        if failures and error is None:
+            raise failures[0]
 
 
 def _expiry(ttl: Duration) -> str:

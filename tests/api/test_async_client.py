@@ -16,6 +16,7 @@ from podstow import (
     Refused,
     Sandbox,
     SandboxLost,
+    Unavailable,
 )
 from podstow.client import event_loop
 from tests.api.manifests import pool
@@ -192,6 +193,29 @@ def test_a_renewal_from_another_task_cannot_bring_a_released_sandbox_back(run):
         released.set()
         with pytest.raises(SandboxLost):
             await renewal
+
+    run(scene)
+
+
+@pytest.mark.parametrize("cancel", [False, True])
+def test_a_release_that_fails_is_reported(run, monkeypatch, cancel):
+    async def use(client, patch):
+        async def unavailable(*_, **__):
+            if cancel:
+                task.cancel()
+            raise Unavailable("down")
+
+        task = asyncio.current_task()
+        with pytest.raises(asyncio.CancelledError if cancel else Unavailable) as raised:
+            async with client.sandbox("warm", name="box"):
+                patch.setattr(client, "apply", unavailable)
+        return getattr(raised.value, "__notes__", [])
+
+    async def scene(client):
+        with monkeypatch.context() as patch:
+            notes = await asyncio.create_task(use(client, patch))
+        assert notes == ["Sandbox default/box could not be released: down"] * cancel
+        await client.delete("BatchSandbox", "box")
 
     run(scene)
 

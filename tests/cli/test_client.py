@@ -160,3 +160,8 @@ def test_the_released_shapes_keep_their_import_paths(module):
 def test_a_path_to_a_csv_file_is_a_catalog(client):
     client.apply(ROOT / "examples/catalog.csv")
     assert "compute-16" in [each["name"] for each in client.events() if each["kind"] == "InstanceType"]
+
+
+def test_the_command_line_and_the_blocking_client_do_not_import_asyncio():
+    check = "import sys, podstow.cli, podstow.cli.remote; print('asyncio' in sys.modules)"
+    assert podstow("-c", check, program=(sys.executable,)).stdout == "False\n"
