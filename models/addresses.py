@@ -1,14 +1,15 @@
 """Where a pod can be reached. Only a sandbox's holder needs this, so no fault in it refuses a pod."""
 
 from contextlib import suppress
-from socket import AF_INET, AF_INET6, inet_pton
+from ipaddress import ip_address
 from typing import Any
 
 
 def is_ip(written: object) -> bool:
-    if isinstance(written, str):
-        with suppress(OSError, ValueError):
-            return bool(inet_pton(AF_INET6 if ":" in written else AF_INET, written))
+    # A scope, after the %, may hold any text, and a pod's address has none.
+    if isinstance(written, str) and "%" not in written:
+        with suppress(ValueError):
+            return bool(ip_address(written))
     return False
 
 
