@@ -12,6 +12,7 @@ from api.locality import why_not_local
 from api.replies import http_error, unavailable
 from ledger.db.database import UNAVAILABLE
 from ledger.store.tokens import Token, digest_of
+from models.claimants import Claimant
 
 PROBES = frozenset({"/healthz", "/readyz"})
 # They hold no data, and a browser cannot send a token for the page on which one is typed in.
@@ -20,6 +21,11 @@ _PAGE_FILE = re.compile(r"/|/web(/[a-z-]{1,40}){1,2}\.(js|css|svg)")
 _OF_ONE_CLUSTER = re.compile(r"/v1/clusters/([^/]+)")
 # These span clusters, and each leaves out what `visible_clusters` does not name.
 _FILTERED = re.compile(r"/v1/clusters/?|/v1/requests/[^/]+|/v1/status|/metrics")
+# All that a claim token may call. Each of these routes leaves out what is not the token's own.
+_FOR_CLAIMS = re.compile(
+    r"POST /v1/clusters/[^/]+/requests|GET /v1/requests/[^/]+"
+    r"|GET /v1/clusters/[^/]+/(allocations|sandboxes|sandboxes/[^/]+/[^/]+)"
+)
 _READING = ("GET", "HEAD")
 _CALLER = "podstow.caller"
 _HOW_TO_MAKE = (
@@ -37,6 +43,17 @@ def visible_clusters(request: Request) -> frozenset[str] | None:
     """The clusters that the caller may know of, or None for all."""
     token = request.scope[_CALLER].token
     return token.clusters if token else None
+
+
+def claimant_of(request: Request) -> Claimant | None:
+    token: Token | None = request.scope[_CALLER].token
+    return token.claimant if token else None
+
+
+def owner_of(request: Request) -> str | None:
+    """The claim token whose sandboxes and requests are all that the caller may know of, if it is one."""
+    claimant = claimant_of(request)
+    return claimant.name if claimant else None
 
 
 def submitter_of(request: Request) -> str:
@@ -149,7 +166,10 @@ def _authorize(token: Token, method: str, path: str) -> None:
         if not allowed:
             names = ", ".join(sorted(token.clusters))
             raise HTTPException(403, f"The token {token.name} is only for these clusters: {names}.")
-    if method not in _READING and token.access != "write":
+    if token.access == "claim":
+        if not _FOR_CLAIMS.fullmatch(f"{method} {path}"):
+            raise HTTPException(403, f"The token {token.name} may only claim sandboxes, and read its own.")
+    elif method not in _READING and token.access != "write":
         raise HTTPException(403, f"The token {token.name} may only read. This needs one with write access.")
 
 

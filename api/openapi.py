@@ -93,7 +93,7 @@ _BEARER = {
 }
 _ACCESS_REFUSALS = {
     "401": "The token is missing, unknown or revoked.",
-    "403": "The token is not for this cluster or may only read, or none exists and the caller is not local.",
+    "403": "The token is not for this cluster or this call, or none exists and the caller is not local.",
 }
 
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 import msgspec
 from fastapi import Request, Response
 
-from api.access import visible_clusters
+from api.access import owner_of, visible_clusters
+from api.claims import own_part
 from api.context import Context, context_of
 from api.replies import reply
 from ledger.audit.history import read_request
@@ -40,11 +41,12 @@ class Answer:
 
 
 async def read_answer(request: Request, request_id: str) -> Answer:
-    context, visible = context_of(request), visible_clusters(request)
+    context, visible, owner = context_of(request), visible_clusters(request), owner_of(request)
 
     def read() -> Answer:
         with context.runtime.database.read_each() as connection:
-            return Answer(*read_request(connection, request_id, visible))
+            item, result = read_request(connection, request_id, visible, owner)
+        return Answer(item, own_part(result) if owner and result else result)
 
     return await context.quick.run(read)
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal
 
+from models.claimants import Claimant
 from models.disruption import Consolidation, Reason
 from models.records import Record
 from models.results import Result
@@ -25,6 +26,7 @@ class Changes(Frozen, frozen=True):
     clear: bool = False  # remove every object of the cluster
     warnings: tuple[str, ...] = ()
     specs: dict[str, PodSpec] = {}  # of the applied pods, by digest
+    claimant: Claimant | None = None  # if a claim token sent it; no body can state one
 
 
 class Request(Frozen, frozen=True):

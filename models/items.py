@@ -100,6 +100,7 @@ class SandboxItem(TypedDict):
     revision: int
     time: str
     endpoints: list[Endpoint]  # in the order of `pods`
+    owner: str | None  # the claim token that made it
 
 
 class PoolItem(TypedDict):

@@ -25,6 +25,7 @@ SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 POOL_NAME = "sandbox.opensandbox.io/pool-name"
 POOL_REVISION = "sandbox.opensandbox.io/pool-revision"
 POOL_EVICT = "pool.opensandbox.io/evict"
+FAIL_FAST = "podstow.io/fail-fast"  # an annotation of a BatchSandbox
 
 # Annotations of a NodePool that has been handed over.
 HANDOVER = "podstow.io/handover"  # its settings before that

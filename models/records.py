@@ -361,6 +361,7 @@ class BatchSandbox(Named, frozen=True):
     inherited: tuple[str, ...] = ()
     inherited_recycled: tuple[str, ...] = ()
     created: datetime | None = None
+    fail_fast: bool = False  # a request that asks for more than its pool can give fails
     uid: str = ""
     # decided
     arrival: int = 0
@@ -371,6 +372,7 @@ class BatchSandbox(Named, frozen=True):
     released_slots: tuple[int, ...] = ()  # where each of those stood in the order of receipt
     waiting: Waiting | None = None
     turn: int = 0  # its place in the pool's line while it lacks pods; the lowest is next, then the oldest
+    owner: str = ""  # the claim token that made it
     readdressed: int = (
         0  # how often the endpoints of its pods have changed, so that its revision follows them
     )
@@ -378,6 +380,11 @@ class BatchSandbox(Named, frozen=True):
     @property
     def missing(self) -> int:
         return max(0, self.replicas - len(self.pods) - len(self.released))
+
+    @property
+    def demand(self) -> int:
+        """The pods that it holds or waits for."""
+        return len(self.pods) + self.missing
 
 
 class Packing(Named, frozen=True):
@@ -447,6 +454,7 @@ class OpenRequest(Named, frozen=True):
     warnings: tuple[str, ...] = ()
     buffers: tuple[str, ...] = ()
     evictions: tuple[tuple[str, str, str], ...] = ()  # each victim, its node and its preemptor
+    owner: str = ""  # the claim token that sent it
 
 
 Record = (

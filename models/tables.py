@@ -234,10 +234,11 @@ tokens = Table(
     metadata,
     Column("name", Name, primary_key=True),
     Column("digest", Name, nullable=False, unique=True),  # SHA-256 of the secret, in hex
-    Column("access", Text, nullable=False),  # read or write
+    Column("access", Text, nullable=False),  # read, write or claim
     Column("clusters", Json),  # their names; null for all
     Column("created_at", Moment, nullable=False),
     Column("revoked_at", Moment),
+    Column("claimant", Json),  # a claim token's pools and caps
 )
 
 # The packer's answer, from when it is made until the next batch takes it.

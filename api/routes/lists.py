@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
-from api.access import visible_clusters
+from api.access import owner_of, visible_clusters
 from api.context import context_of
 from api.cursors import Walk, decode_cursor, encode_cursor, resume
 from api.parameters import (
@@ -66,13 +66,15 @@ async def list_packings(request: Request, cluster: ClusterName, options: Filtere
 @router.get("/{cluster}/allocations", response_model=Page[items.AllocationItem], responses=_OF_A_CLUSTER)
 async def list_allocations(request: Request, cluster: ClusterName, options: Filtered) -> Response:
     """The sandboxes and the pods that each holds, by name."""
-    return await _page(request, cluster, "allocations", pods.list_allocations, options)
+    read = partial(pods.list_allocations, owner=owner_of(request))
+    return await _page(request, cluster, "allocations", read, options)
 
 
 @router.get("/{cluster}/sandboxes", response_model=Page[items.SandboxItem], responses=_OF_A_CLUSTER)
 async def list_sandboxes(request: Request, cluster: ClusterName, options: Filtered) -> Response:
     """Every sandbox by name, with its pods and their nodes, its expiry, and why it waits."""
-    return await _page(request, cluster, "sandboxes", sandboxes.list_sandboxes, options)
+    read = partial(sandboxes.list_sandboxes, owner=owner_of(request))
+    return await _page(request, cluster, "sandboxes", read, options)
 
 
 @router.get("/{cluster}/pools", response_model=Page[items.PoolItem], responses=_OF_A_CLUSTER)

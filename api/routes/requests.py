@@ -5,10 +5,11 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from typing import Annotated, Any, cast
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, HTTPException, Query, Request, Response
 
-from api.access import submitter_of
+from api.access import claimant_of, submitter_of
 from api.bodies import parse_body, receive_body
+from api.claims import as_claims
 from api.context import Lane, context_of
 from api.openapi import REQUEST_BODY
 from api.parameters import ClusterName, IdempotencyKey, RequestId, RequestWaitOptions, SubmitOptions
@@ -53,12 +54,17 @@ async def submit_request(
     A cluster exists from its first request.
     """
     intake.check_names(cluster, key)
-    context = context_of(request)
+    context, claimant = context_of(request), claimant_of(request)
+    if claimant and options.dry_run:
+        raise HTTPException(403, f"The token {claimant.name} may not ask for a dry run.")
+    if claimant and key is not None:
+        key = f"token:{claimant.name}/{key}"  # so that it can neither find nor use up another's key
     body = await receive_body(request, context.runtime.limits)
 
     def changes() -> Changes:
         content_type = request.headers.get("content-type", "")
-        return parse_body(body, content_type, context.runtime.config, context.runtime.limits)
+        read = parse_body(body, content_type, context.runtime.config, context.runtime.limits)
+        return as_claims(read, claimant) if claimant else read
 
     lane = context.quick if len(body) <= _SMALL_BODY_BYTES else context.heavy
     return await _submit(request, cluster, options, key, changes, lane)

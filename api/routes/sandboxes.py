@@ -9,6 +9,7 @@ from typing import Annotated, TypeVar
 from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import Field
 
+from api.access import owner_of
 from api.context import context_of
 from api.parameters import MAX_WAIT_SECONDS, ClusterName, Options
 from api.replies import refusals, reply
@@ -46,14 +47,15 @@ async def get_sandbox(
     """A sandbox and its pods. When `wait` runs out the answer is still 200, so check `whole`."""
     context, clock = context_of(request), asyncio.get_running_loop().time
     deadline = clock() + options.wait
-    read = partial(_read, request, cluster, partial(read_sandbox, name=f"{namespace}/{name}"))
+    owner = owner_of(request)
+    read = partial(_read, request, cluster, partial(read_sandbox, name=f"{namespace}/{name}", owner=owner))
     try:
         sandbox = await read()
     except NotFound:
         if not options.wait:
             raise
         # The request that brings it may have been accepted a moment ago.
-        if queued := await _read(request, cluster, last_queued_request):
+        if queued := await _read(request, cluster, partial(last_queued_request, owner=owner)):
             await await_applied(request, queued, deadline - clock())
         sandbox = await read()
 

@@ -69,11 +69,15 @@ def list_clusters(
 
 
 def read_request(
-    connection: Connection, request_id: str, visible: frozenset[str] | None = None
+    connection: Connection, request_id: str, visible: frozenset[str] | None = None, owner: str | None = None
 ) -> tuple[RequestItem, str | None]:
-    """A request, and its result as the JSON text that was stored."""
+    """A request, and its result as the JSON text that was stored. With an `owner`, only that token's."""
     row = connection.execute(_ONE_REQUEST, {"id": request_id}).first()
-    if row is None or (visible is not None and row.cluster not in visible):
+    if (
+        row is None
+        or (visible is not None and row.cluster not in visible)
+        or (owner and row.submitter != f"token:{owner}")
+    ):
         raise NotFound(f"There is no request with the id {request_id}.")
     return _request_item(row, row.cluster), row.result
 

@@ -6,7 +6,7 @@ from sqlalchemy import and_, func, not_, select
 
 from ledger.audit import narrowing
 from ledger.audit.paging import Key, Slice, View, by_name, cut
-from ledger.audit.sandboxes import read_endpoints
+from ledger.audit.sandboxes import owned_by, read_endpoints
 from models.items import AllocationItem, PendingItem, PlacementItem
 from models.specs import Resources
 from models.tables import nodes, pods, sandboxes, specs
@@ -60,8 +60,10 @@ def list_placements(view: View, after: Key, limit: int) -> Slice[PlacementItem]:
     return Slice([item(row) for row in rows], last)
 
 
-def list_allocations(view: View, after: Key, limit: int) -> Slice[AllocationItem]:
-    served = select(sandboxes).where(not_(_HAS_NO_ELIGIBLE_POOL), *narrowing.of_sandboxes(view))
+def list_allocations(view: View, after: Key, limit: int, owner: str | None = None) -> Slice[AllocationItem]:
+    served = select(sandboxes).where(
+        not_(_HAS_NO_ELIGIBLE_POOL), *owned_by(owner), *narrowing.of_sandboxes(view)
+    )
     rows, last = cut(view.following(served, sandboxes, after.name, limit + 1), limit, by_name)
     times = view.times({row.from_revision for row in rows})
     endpoints = read_endpoints(view, rows)

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from ledger.audit import narrowing
 from ledger.audit.paging import Key, NotFound, Slice, View, by_name, cut, timestamp
@@ -17,14 +17,20 @@ from models.tables import objects, pods, pools, requests, sandboxes
 _POOLS = select(objects).where(objects.c.kind == "Pool")
 
 
-def list_sandboxes(view: View, after: Key, limit: int) -> Slice[SandboxItem]:
-    wanted = select(sandboxes).where(*narrowing.of_sandboxes(view))
+def owned_by(owner: str | None) -> list[narrowing.Condition]:
+    """Narrows the sandboxes to those of a claim token, if one is given."""
+    return [] if owner is None else [sandboxes.c.rest["owner"].as_string() == owner]
+
+
+def list_sandboxes(view: View, after: Key, limit: int, owner: str | None = None) -> Slice[SandboxItem]:
+    wanted = select(sandboxes).where(*owned_by(owner), *narrowing.of_sandboxes(view))
     rows, last = cut(view.following(wanted, sandboxes, after.name, limit + 1), limit, by_name)
     return Slice(_sandbox_items(view, rows), last)
 
 
-def read_sandbox(view: View, name: str) -> SandboxItem:
-    rows = list(view.lookup(select(sandboxes).where(view.holds(sandboxes)), sandboxes.c.name, [name]))
+def read_sandbox(view: View, name: str, owner: str | None = None) -> SandboxItem:
+    visible = select(sandboxes).where(view.holds(sandboxes), *owned_by(owner))
+    rows = list(view.lookup(visible, sandboxes.c.name, [name]))
     if not rows:
         raise NotFound(f"There is no sandbox {name} in cluster {view.cluster}. It may have expired.")
     return _sandbox_items(view, rows)[0]
@@ -59,10 +65,13 @@ def read_endpoints(view: View, rows: Sequence[Any]) -> dict[str, list[Endpoint]]
     return {row.name: [endpoint(pod) for pod in row.rest.get("pods", ())] for row in rows}
 
 
-def last_queued_request(view: View) -> str | None:
+def last_queued_request(view: View, owner: str | None = None) -> str | None:
     query = select(requests.c.id).where(
         requests.c.cluster_id == view.cluster_id, requests.c.status == "queued"
     )
+    if owner is not None:
+        # Not the bare column, whose index would lead through all the token's history.
+        query = query.where(func.coalesce(requests.c.submitter, "") == f"token:{owner}")
     last: str | None = view.connection.scalar(query.order_by(requests.c.sequence.desc()).limit(1))
     return last
 
@@ -89,6 +98,7 @@ def _sandbox_items(view: View, rows: Sequence[Any]) -> list[SandboxItem]:
             revision=row.from_revision,
             time=times[row.from_revision],
             endpoints=endpoints[row.name],
+            owner=row.rest.get("owner"),
         )
 
     return [item(row) for row in rows]

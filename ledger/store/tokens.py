@@ -7,15 +7,18 @@ from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Literal
 
+import msgspec
 from sqlalchemy import bindparam, exc, func, insert, select, update
 
 from ledger.db.database import Database
+from models.claimants import Claimant
 from models.tables import Moment, tokens
 
-Access = Literal["read", "write"]
+Access = Literal["read", "write", "claim"]
 
 # Lets a secret scanner, or a person, tell what the text is.
 _PREFIX = "podstow_"
+_CLAIM_PREFIX = f"{_PREFIX}claim_"
 
 
 class NameTaken(Exception):
@@ -30,22 +33,32 @@ class Token:
     clusters: frozenset[str] | None  # None: all, including those yet to come
     created_at: datetime
     revoked_at: datetime | None
+    claimant: Claimant | None = None  # set for a claim token, and for no other
 
 
 def digest_of(secret: str) -> str:
     # 256 random bits cannot be guessed, so neither a salt nor a slow hash would add anything.
-    return sha256(secret.encode()).hexdigest()
+    digest = sha256(secret.encode()).hexdigest()
+    # An API process of version 1 would take a claim token for a read token, so it must not find one.
+    return f"claim:{digest}" if secret.startswith(_CLAIM_PREFIX) else digest
 
 
-def create_token(database: Database, name: str, access: Access, clusters: Collection[str] | None) -> str:
+def create_token(
+    database: Database,
+    name: str,
+    access: Access,
+    clusters: Collection[str] | None,
+    claimant: Claimant | None = None,
+) -> str:
     """The secret, which cannot be had again. Raises NameTaken."""
-    secret = _PREFIX + secrets.token_hex(32)
+    secret = (_CLAIM_PREFIX if access == "claim" else _PREFIX) + secrets.token_hex(32)
     statement = insert(tokens).values(
         name=name,
         digest=digest_of(secret),
         access=access,
         clusters=None if clusters is None else sorted(set(clusters)),
         created_at=datetime.now(UTC),
+        claimant=msgspec.to_builtins(claimant),
     )
     try:
         with database.write_each() as connection:
@@ -75,6 +88,9 @@ def read_tokens(database: Database) -> list[Token]:
             None if row.clusters is None else frozenset(row.clusters),
             row.created_at,
             row.revoked_at,
+            msgspec.convert({**(row.claimant or {}), "name": row.name}, Claimant)
+            if row.access == "claim"
+            else None,
         )
         for row in rows
     ]

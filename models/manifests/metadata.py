@@ -12,6 +12,7 @@ from models.labels import (
     CLAIM,
     CLUSTER,
     DO_NOT_DISRUPT,
+    FAIL_FAST,
     HANDOVER,
     HOLD,
     KEPT,
@@ -44,7 +45,7 @@ _GROUP_NAME = re.compile(r"[\w.:/-]{1,253}")
 
 
 def _our_annotations(annotations: dict[str, Any]) -> dict[str, Any]:
-    unread = (*_CLAIM_KEYS, *_POOL_KEYS, PREEMPTIBLE, RESERVATION_COUNTS, RESERVED)
+    unread = (*_CLAIM_KEYS, *_POOL_KEYS, FAIL_FAST, PREEMPTIBLE, RESERVATION_COUNTS, RESERVED)
     ours = {key: value for key, value in annotations.items() if is_ours(key) and key not in unread}
     for key in ours:
         if key not in _GROUP_KEYS and (key.lower().startswith(f"{OUR_GROUP}/") or meant(key, _GROUP_KEYS)):

@@ -9,7 +9,7 @@ import msgspec
 from pydantic import Field, PlainValidator, ValidationInfo, model_validator
 
 from models import records
-from models.labels import PREEMPTIBLE
+from models.labels import FAIL_FAST, PREEMPTIBLE
 from models.manifests.containers import Container
 from models.manifests.fields import Count, FieldError, Instant, Text, pace
 from models.manifests.metadata import Manifest
@@ -70,6 +70,13 @@ def _template(written: PodTemplate | None, raw: object, namespace: str) -> recor
     except ValueError as error:
         raise Invalid(("spec.template.spec.containers", str(error))) from None
     return records.Template(written.pod_spec(namespace), _revision(manifest), manifest, stated)
+
+
+def _is_set(manifest: Manifest, annotation: str) -> bool:
+    written = str(manifest.metadata.annotations.get(annotation, False)).strip().lower()
+    if written not in ("true", "false"):
+        raise Invalid((f"metadata.annotations.{annotation}", 'must be "true" or "false"'))
+    return written == "true"
 
 
 class _WrittenSpec(Shape):
@@ -137,14 +144,8 @@ class Pool(Manifest):
             update_pace=_pace_of(spec.update_strategy),
             recycle=spec.recycle_strategy.type if spec.recycle_strategy else "Delete",
             uid=self.metadata.uid,
-            preemptible=self._is_preemptible(),
+            preemptible=_is_set(self, PREEMPTIBLE),
         )
-
-    def _is_preemptible(self) -> bool:
-        written = str(self.metadata.annotations.get(PREEMPTIBLE, False)).strip().lower()
-        if written not in ("true", "false"):
-            raise Invalid((f"metadata.annotations.{PREEMPTIBLE}", 'must be "true" or "false"'))
-        return written == "true"
 
 
 class WishBody(PodBody):
@@ -215,5 +216,6 @@ class BatchSandbox(Manifest):
             inherited=self._pods_in(_RECEIVED),
             inherited_recycled=self._pods_in(_RECYCLED),
             created=self.metadata.creation_timestamp,
+            fail_fast=_is_set(self, FAIL_FAST),
             uid=self.metadata.uid,
         )

@@ -96,19 +96,25 @@ class AsyncClient:
         name: str | None = None,
         namespace: str = "default",
         labels: Mapping[str, str] | None = None,
+        fail_fast: bool = False,
     ) -> AbstractAsyncContextManager[AsyncSandbox]:
-        """Claim a sandbox, wait until it is whole, and release it however the `with` block ends."""
-        sandbox = AsyncSandbox(self, name, namespace, labels or {}, timeout)
+        """Claim a sandbox, wait until it is whole, and release it however the `with` block ends.
+
+        With `fail_fast`, a pool that is missing or full raises RequestFailed at once.
+        """
+        sandbox = AsyncSandbox(self, name, namespace, labels or {}, timeout, fail_fast)
         return Holding(self._connection, sandbox, lambda: sandbox._begin(pool, template, replicas, ttl))
 
     async def get_sandbox(
-        self, name: str, *, namespace: str = "default", wait: float = 0
+        self, name: str, *, namespace: str = "default", wait: float = 0, changed_after: int | None = None
     ) -> replies.SandboxItem:
-        """A sandbox as it stands, after up to `wait` seconds for it to be whole."""
+        """A sandbox as it stands, after up to `wait` seconds for it to be whole.
+
+        With `changed_after`, the wait is for its revision to pass that one.
+        """
         path = self._object_path("sandboxes", namespace, name)
-        reply = await self._connection.call(
-            "GET", path, query={"wait": round(wait, 3) or None}, hold_seconds=wait
-        )
+        query = {"wait": round(wait, 3) or None, "changed_after": changed_after}
+        reply = await self._connection.call("GET", path, query=query, hold_seconds=wait)
         return cast(replies.SandboxItem, reply)
 
     async def get_pool(self, name: str, *, namespace: str = "default") -> replies.PoolItem:

@@ -25,6 +25,7 @@ from podstow.client.errors import (
 # The service fails a request that brings this label to a sandbox which does not have the same value.
 CLAIM_LABEL = "podstow.io/claim"
 _RELEASE_ANNOTATION = "sandbox.opensandbox.io/alloc-release"
+_FAIL_FAST_ANNOTATION = "podstow.io/fail-fast"
 _LONG_AGO = "2000-01-01T00:00:00Z"
 _RELEASE_WAIT_SECONDS = 5.0
 
@@ -40,7 +41,9 @@ class _Calls(Protocol):
         self, manifests: Any, *, idempotency_key: str | None = ..., timeout: float | None = ...
     ) -> replies.Result: ...
     async def request(self, request_id: str) -> replies.RequestReply: ...
-    async def get_sandbox(self, name: str, *, wait: float = ...) -> replies.SandboxItem: ...
+    async def get_sandbox(
+        self, name: str, *, wait: float = ..., changed_after: int | None = ...
+    ) -> replies.SandboxItem: ...
 
 
 class _Fields:
@@ -49,6 +52,7 @@ class _Fields:
     name: str
     pool: str | None
     pods: list[str]
+    endpoints: list[replies.Endpoint]  # in the order of `pods`
     warnings: list[str]
 
     def __repr__(self) -> str:
@@ -65,8 +69,10 @@ class AsyncSandbox(_Fields):
         namespace: str,
         labels: Mapping[str, str],
         timeout: float | None,
+        fail_fast: bool = False,
     ) -> None:
         self._client = client
+        self._annotations = {_FAIL_FAST_ANNOTATION: "true"} if fail_fast else {}
         self._timeout = timeout
         self._claim = uuid.uuid4().hex
         if name is None:
@@ -87,21 +93,33 @@ class AsyncSandbox(_Fields):
         self._ended = False
         self.name = f"{namespace}/{name}"
         self.pool = None
-        self.pods = []
+        self.pods, self.endpoints = [], []
         self.warnings = []
 
     async def refresh(self, *, wait: float = 0) -> replies.SandboxItem:
-        """The sandbox as it stands, with its pods' nodes, after up to `wait` seconds for it to be whole."""
+        """The sandbox as it stands, after up to `wait` seconds for it to be whole."""
+        return await self._read(wait, None)
+
+    async def wait_for_change(self, timeout: float | None = None) -> bool:
+        """Wait until its endpoints differ from `endpoints`, and update that. False if the time runs out."""
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        known, item = self.endpoints, await self.refresh()
+        while self.endpoints == known and time.monotonic() < deadline:
+            item = await self._read(poll_seconds(deadline), item["revision"])
+        return self.endpoints != known
+
+    async def _read(self, wait: float, changed_after: int | None) -> replies.SandboxItem:
         try:
-            item = await self._client.get_sandbox(self.name, wait=wait)
+            item = await self._client.get_sandbox(self.name, wait=wait, changed_after=changed_after)
         except Refused as error:
             if error.status != 404:
                 raise
             item = None
         if item is None or item["labels"].get(CLAIM_LABEL) != self._claim:
-            self.pods = []
+            self.pods, self.endpoints = [], []
             raise SandboxLost(f"Sandbox {self.name} has expired, or was deleted or replaced.")
         self.pool, self.pods = item["pool"], [each["pod"] for each in item["pods"]]
+        self.endpoints = item.get("endpoints", [])  # a service of version 1 has none
         return item
 
     async def renew(self, ttl: Duration) -> None:
@@ -161,7 +179,7 @@ class AsyncSandbox(_Fields):
         return {
             "apiVersion": "sandbox.opensandbox.io/v1alpha1",
             "kind": "BatchSandbox",
-            "metadata": {**self._metadata, "annotations": dict(annotations or {})},
+            "metadata": {**self._metadata, "annotations": {**self._annotations, **(annotations or {})}},
             "spec": spec,
         }
 
@@ -187,6 +205,7 @@ class AsyncSandbox(_Fields):
         for allocation in result["allocations"]:
             if allocation["sandbox"] == self.name:
                 self.pool, self.pods = allocation["pool"], allocation["pods"]
+                self.endpoints = allocation.get("endpoints", [])
                 return not allocation["missing"]
         return False
 
@@ -211,13 +230,14 @@ class AsyncSandbox(_Fields):
             except RequestFailed as failure:
                 if CLAIM_LABEL not in str(failure):
                     raise
-        self.pods = []
+        self.pods, self.endpoints = [], []
 
 
 class Sandbox(_Fields, Twin[AsyncSandbox]):
     """Made by `Client.sandbox`. Its fields are as of its last call. It is for one thread at a time."""
 
     refresh = blocking(AsyncSandbox.refresh)
+    wait_for_change = blocking(AsyncSandbox.wait_for_change)
     renew = blocking(AsyncSandbox.renew)
     scale = blocking(AsyncSandbox.scale)
     release = blocking(AsyncSandbox.release)

@@ -35,6 +35,7 @@ class RequestState:
     warnings: list[str] = field(default_factory=list)
     buffers: tuple[str, ...] = ()
     evictions: list[tuple[str, str, str]] = field(default_factory=list)
+    owner: str = ""  # the claim token that sent it
 
     @classmethod
     def reopen(cls, record: OpenRequest) -> "RequestState":
@@ -42,12 +43,28 @@ class RequestState:
             dict.fromkeys(names) for names in (record.pods, record.pools, record.sandboxes)
         )
         warnings, evictions = list(record.warnings), list(record.evictions)
-        return cls(record.name, record.revision, pods, pools, sandboxes, warnings, record.buffers, evictions)
+        return cls(
+            record.name,
+            record.revision,
+            pods,
+            pools,
+            sandboxes,
+            warnings,
+            record.buffers,
+            evictions,
+            owner=record.owner,
+        )
 
     def record(self) -> OpenRequest:
         names = tuple(self.pods), tuple(self.pools), tuple(self.sandboxes)
         return OpenRequest(
-            self.id, self.revision, *names, tuple(self.warnings), self.buffers, tuple(self.evictions)
+            self.id,
+            self.revision,
+            *names,
+            tuple(self.warnings),
+            self.buffers,
+            tuple(self.evictions),
+            owner=self.owner,
         )
 
 

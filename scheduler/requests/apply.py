@@ -31,6 +31,7 @@ from scheduler.controllers.nodes.repricing import reprice
 from scheduler.controllers.nodes.revalidation import Intrusions, same_rules, unbound_pods
 from scheduler.controllers.placer import is_ours
 from scheduler.controllers.sandboxes import apply as sandboxes
+from scheduler.controllers.sandboxes.fail_fast import check_pools
 from scheduler.controllers.workloads import expand_workloads
 from scheduler.disruption.adoption import adopt_launched
 from scheduler.disruption.preemption.nominations import adopt_nominations
@@ -38,6 +39,7 @@ from scheduler.disruption.reports import fail_eviction, interrupt
 from scheduler.framework.cycle import Cycle, Forbidden, RequestState
 from scheduler.packing.overlays import Overlays
 from scheduler.requests.admitting import admit_again, admit_sent
+from scheduler.requests.claimants import check_cap, confine
 from scheduler.requests.headroom import cover_buffers
 from scheduler.state import ClusterState
 from scheduler.state.admission import RULE_KINDS
@@ -59,6 +61,8 @@ _APPLIED_APART = (
 def apply_request(cycle: Cycle, request: RequestState, changes: Changes, config: Config) -> None:
     """Raises Forbidden, and leaves the undoing to the caller."""
     state = cycle.state
+    if changes.claimant:
+        changes = confine(cycle, request, changes, changes.claimant)
     state.specs.update(changes.specs)
     if any(UNNAMED in record.name for record in changes.apply):
         changes = replace(changes, apply=tuple(_named(cycle, record) for record in changes.apply))
@@ -130,6 +134,9 @@ def apply_request(cycle: Cycle, request: RequestState, changes: Changes, config:
             interrupt(cycle, request, record)
         elif isinstance(record, EvictionFailure):
             fail_eviction(cycle, request, record)
+    if changes.claimant:
+        check_cap(cycle, changes.claimant, start)
+    check_pools(cycle, request, changes.claimant, start)
     adopt_nominations(cycle, request, [pod.name for pod in pods if pod.nominated])
     expand_workloads(cycle, request, state.journal[start:], changes.apply)
     profile = cycle.profile

@@ -198,6 +198,7 @@ class SandboxIndex:
         self.choosing: dict[str, set[str]] = {}  # sandboxes that have yet to get a pool, by namespace
         self.awaiting_room: dict[str, SortedList[Age]] = {}  # those among them, by each pool that is full
         self.own_pods: dict[str, set[str]] = {}  # by the sandbox that they were made for
+        self.demand_by_owner: Counter[str] = Counter()
         self.expiries: SortedList[tuple[datetime, str]] = SortedList()
         self.restart_deadlines: SortedList[tuple[datetime, str]] = SortedList()
         # The open requests that applied each.
@@ -257,6 +258,10 @@ class SandboxIndex:
         return _FREE
 
     def _tally_sandbox(self, sandbox: BatchSandbox, sign: int) -> None:
+        if sandbox.owner:
+            self.demand_by_owner[sandbox.owner] += sign * sandbox.demand
+            if not self.demand_by_owner[sandbox.owner]:
+                del self.demand_by_owner[sandbox.owner]
         if sandbox.expire_time is not None:
             _tally_sorted(self.expiries, (sandbox.expire_time, sandbox.name), sign)
         if sandbox.pool is None:

@@ -234,6 +234,28 @@ def test_filters_choose_whole_nodes_or_the_shares_of_some_pods(database):
     assert [(filters, history.costs("label:team", **filters)) for filters, _ in rows] == rows
 
 
+def test_a_claim_s_labels_and_token_count_while_it_holds_the_pod(database):
+    state = [bought(price=8), pod("a/warm", {"cpu": 2}, team="platform", pool="a/python", request="fill")]
+
+    def held(name, owner="", **labels):
+        return [*state, BatchSandbox(name, labels=labels, owner=owner, pool="a/python", pods=("a/warm",))]
+
+    red, relabelled = held("a/x", "agent", team="red", customer="acme"), held("a/x", "agent", team="blue")
+    history = History(database, state, red, red, relabelled, held("a/y"), state, request="fill")
+    execute(database, "UPDATE requests SET submitter = 'token:ci'")
+    rows = [
+        ("team", {}, {"platform": 6, "red": 4, "blue": 2, "(idle)": 36}),
+        ("customer", {}, {"acme": 4, "(ungrouped)": 8, "(idle)": 36}),
+        ("team", {"since": 2.5, "until": 3.5}, {"red": 1, "blue": 1, "(idle)": 6}),
+        ("team", {"selector": parse_selector("customer=acme")}, {"red": 4}),
+        ("team", {"selector": parse_selector("!customer")}, {"platform": 6, "blue": 2}),
+        ("team", {"sandbox": "a/y"}, {"platform": 2}),
+        ("team", {"submitter": "token:agent"}, {"red": 4, "blue": 2}),
+        ("team", {"submitter": "token:ci"}, {"platform": 6}),
+    ]
+    assert [(by, filters, history.costs(f"label:{by}", **filters)) for by, filters, _ in rows] == rows
+
+
 def random_states(rng):
     def some_node(name):
         if rng.random() < 0.3:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from models.specs import PodSpec, Resources
+from models.specs import Labels, PodSpec, Resources
 
 # Dominant shares are whole numbers out of this, so that their running sum cannot drift.
 _WHOLE_NODE = 10**15
@@ -40,6 +40,11 @@ class Tenancy:
     end: float
     spec: PodSpec
     wanted: bool = True  # it passes the filters
+    claim_labels: Labels | None = None  # of the sandbox that held it then; they outrank the pod's
+
+    @property
+    def labels(self) -> Labels:
+        return self.spec.labels | self.claim_labels if self.claim_labels else self.spec.labels
 
     @property
     def is_daemon(self) -> bool:

@@ -30,7 +30,7 @@ def sum_spend(view: View, by: str, now: datetime, quote: Quoter) -> Spend:
     counted: dict[str, NodeLife] = {}
     # Summed apart from the lines, so that no grouping can move the total's last digit.
     total = estimated = 0.0
-    for name, tenancies in _with_tenancies(view, period, lives):
+    for name, tenancies in _with_tenancies(view, period, lives, by):
         if not whole_nodes and not any(each.wanted and each.start < each.end for each in tenancies):
             continue
         life = counted[name] = lives[name]
@@ -63,10 +63,11 @@ def sum_spend(view: View, by: str, now: datetime, quote: Quoter) -> Spend:
 
 
 def _with_tenancies(
-    view: View, period: Period, nodes: Collection[str]
+    view: View, period: Period, nodes: Collection[str], by: str
 ) -> Iterator[tuple[str, list[Tenancy]]]:
     empty = set(nodes)
-    for node, tenancies in tenancies_by_node(view, period) if nodes else ():
+    label = by.removeprefix("label:") if by.startswith("label:") else None
+    for node, tenancies in tenancies_by_node(view, period, label) if nodes else ():
         if node in empty:
             empty.remove(node)
             yield node, tenancies
@@ -81,9 +82,7 @@ def _line(stint: Stint, payer: Payer, by: str) -> Line:
         return "daemonsets", None
     if by in _BY_NODE:
         return _node_line(stint, by)
-    return _group(
-        payer.spec.namespace if by == "namespace" else payer.spec.labels.get(by.removeprefix("label:"))
-    )
+    return _group(payer.spec.namespace if by == "namespace" else payer.labels.get(by.removeprefix("label:")))
 
 
 def _node_line(stint: Stint, by: str) -> Line:

@@ -1,38 +1,46 @@
 """Which pods held room on which node through a period, and which of them the filters ask for."""
 
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import groupby, pairwise
-from operator import itemgetter
-from typing import Any
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import attrgetter, itemgetter
+from typing import Any, NamedTuple
 
 from sqlalchemy import select
 
 from ledger.audit.cost.period import Period
 from ledger.audit.cost.shares import Tenancy
 from ledger.audit.filters import Filters
-from ledger.audit.labels import selects
 from ledger.audit.paging import View
 from ledger.store.specs import read_specs
-from models.specs import PodSpec
-from models.tables import allocations, pods, requests, specs
+from models.selectors import matches
+from models.specs import Labels, PodSpec
+from models.tables import pods, requests, sandboxes
 
 _POD_FILTERS = ("namespace", "selector", "pod", "pool", "sandbox", "request", "submitter")
 _ROWS_AT_ONCE = 5000
+
+
+class _Holding(NamedTuple):
+    start: float
+    end: float
+    labels: Labels
+    owner: str | None
 
 
 def selects_pods(filters: Filters) -> bool:
     return any(getattr(filters, name) is not None for name in _POD_FILTERS)
 
 
-def tenancies_by_node(view: View, period: Period) -> Iterator[tuple[str, list[Tenancy]]]:
+def tenancies_by_node(view: View, period: Period, label: str | None) -> Iterator[tuple[str, list[Tenancy]]]:
     """One node at a time. Unwanted pods come too, since they bear on what the wanted ones pay."""
-    for node, found in groupby(_tenancies(view, period), itemgetter(0)):
+    for node, found in groupby(_tenancies(view, period, label), itemgetter(0)):
         yield node, [tenancy for _, tenancy in found]
 
 
-def _tenancies(view: View, period: Period) -> Iterator[tuple[str, Tenancy]]:
-    filters, holdings = view.filters, _holdings(view, period)
+def _tenancies(view: View, period: Period, label: str | None) -> Iterator[tuple[str, Tenancy]]:
+    filters, holdings = view.filters, _holdings(view, period, label)
     columns = "node", "name", "spec", "pool", "request", "from_revision", "until_revision"
     query = (
         select(*(pods.c[name] for name in columns))
@@ -46,22 +54,37 @@ def _tenancies(view: View, period: Period) -> Iterator[tuple[str, Tenancy]]:
         needed = {row.spec for row in rows}
         known = {digest: known[digest] for digest in needed & known.keys()}
         known |= read_specs(view.connection, needed - known.keys())
-        selected = _selected(view, needed)
         submitted = _submitted(view, {row.request for row in rows if row.request})
         for row in rows:
-            (start, end), spec = period.span(row), known[row.spec]
-            wanted = (
-                _passes(filters, row, spec)
-                and (selected is None or row.spec in selected)
-                and (submitted is None or row.request in submitted)
-            )
-            if not wanted or holdings is None:
-                yield row.node, Tenancy(start, end, spec, wanted)
-                continue
-            held = holdings.get(row.name, ())
-            cuts = {start, end, *(time for span in held for time in span if start < time < end)}
-            for begin, finish in pairwise(sorted(cuts)):
-                yield row.node, Tenancy(begin, finish, spec, any(got <= begin < gave for got, gave in held))
+            spec = known[row.spec]
+            passes = _passes(filters, row, spec)
+            for start, end, holding in _stretches(*period.span(row), holdings.get(row.name, ())):
+                claimed = holding.labels if holding else None
+                wanted = (
+                    passes
+                    and (filters.sandbox is None or holding is not None)
+                    and (filters.selector is None or matches(filters.selector, spec.labels | (claimed or {})))
+                )
+                if wanted and submitted is not None:
+                    # While a claim token holds a pod, it pays, whoever's request made the pod.
+                    owner = holding and holding.owner
+                    wanted = f"token:{owner}" == filters.submitter if owner else row.request in submitted
+                yield row.node, Tenancy(start, end, spec, wanted, claimed)
+
+
+def _stretches(
+    start: float, end: float, holdings: Sequence[_Holding]
+) -> Iterator[tuple[float, float, _Holding | None]]:
+    """The span, cut where the pod changed hands. The holdings are in order, and do not overlap."""
+    for index in range(bisect_right(holdings, start, key=attrgetter("end")), len(holdings)):
+        if (holding := holdings[index]).start >= end:
+            break
+        if start < holding.start:
+            yield start, holding.start, None
+        yield max(start, holding.start), min(end, holding.end), holding
+        start = holding.end
+    if start < end:
+        yield start, end, None
 
 
 def _passes(filters: Filters, row: Any, spec: PodSpec) -> bool:
@@ -73,14 +96,6 @@ def _passes(filters: Filters, row: Any, spec: PodSpec) -> bool:
     )
 
 
-def _selected(view: View, digests: set[str]) -> set[str] | None:
-    """Those of the specs that the filter's selector matches."""
-    if view.filters.selector is None:
-        return None
-    matching = select(specs.c.digest).where(selects(view.filters.selector, specs.c.labels))
-    return {row.digest for row in view.lookup(matching, specs.c.digest, digests)}
-
-
 def _submitted(view: View, request_ids: set[str]) -> set[str] | None:
     """Those of the requests that the filter's submitter sent."""
     if view.filters.submitter is None:
@@ -89,14 +104,21 @@ def _submitted(view: View, request_ids: set[str]) -> set[str] | None:
     return {row.id for row in view.lookup(theirs, requests.c.id, request_ids)}
 
 
-def _holdings(view: View, period: Period) -> dict[str, list[tuple[float, float]]] | None:
-    """When the filter's sandbox held each of its pods."""
-    if view.filters.sandbox is None:
-        return None
-    query = select(allocations).where(
-        period.overlaps(allocations), allocations.c.sandbox == view.filters.sandbox
-    )
+def _holdings(view: View, period: Period, label: str | None) -> dict[str, list[_Holding]]:
+    """When each pod was held by a sandbox that bears on the filters, or on the label that is grouped by."""
+    filters = view.filters
+    keys = {each.key for each in filters.selector or ()} | ({label} if label else set())
+    if not (keys or filters.sandbox or filters.submitter):
+        return {}
+    parts = (sandboxes.c.rest[name].label(name) for name in ("pods", "labels", "owner"))
+    query = select(*sandboxes.c["from_revision", "until_revision"], *parts).where(period.overlaps(sandboxes))
+    if filters.sandbox is not None:
+        query = query.where(sandboxes.c.name == filters.sandbox)
     held = defaultdict(list)
-    for row in view.connection.execute(query):
-        held[row.pod].append(period.span(row))
-    return held
+    for row in view.connection.execute(query.execution_options(yield_per=_ROWS_AT_ONCE)):
+        labels = {key: value for key, value in (row.labels or {}).items() if key in keys}
+        holding = _Holding(*period.span(row), labels, row.owner)
+        if holding.start < holding.end and (labels or filters.sandbox or (filters.submitter and row.owner)):
+            for pod in row.pods or ():
+                held[pod].append(holding)
+    return {pod: sorted(spans, key=attrgetter("start")) for pod, spans in held.items()}

@@ -1,5 +1,6 @@
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -10,6 +11,7 @@ from podstow.cli.output.streams import note, write, write_json
 
 if TYPE_CHECKING:
     from ledger.db.database import Database
+    from models.claimants import Claimant
 
 app = typer.Typer(no_args_is_help=True, help="Manage the API's tokens, in PODSTOW_DATABASE_URL.")
 
@@ -20,17 +22,44 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="Whose it is. Its requ
 def create(
     name: Name,
     access: Annotated[
-        Literal["read", "write"], typer.Option(case_sensitive=False, help="Write includes read.")
+        Literal["read", "write", "claim"],
+        typer.Option(case_sensitive=False, help="Write includes read. Claim is for its own sandboxes alone."),
     ] = "read",
     clusters: Annotated[
         list[str] | None,
         typer.Option("--cluster", metavar="NAME", help="A cluster that it is for. Repeatable."),
     ] = None,
     all_clusters: Annotated[bool, typer.Option("--all-clusters", help="It is for every cluster.")] = False,
+    pools: Annotated[
+        list[str] | None,
+        typer.Option("--pool", metavar="NAMESPACE/NAME", help="A pool that it may claim from. Repeatable."),
+    ] = None,
+    namespaces: Annotated[
+        list[str] | None,
+        typer.Option("--namespace", metavar="NAME", help="It may claim from every pool there. Repeatable."),
+    ] = None,
+    max_pods: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=10**9, metavar="N", help="The most pods that it may claim at once in a cluster."
+        ),
+    ] = None,
+    max_ttl: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="The longest that a claim or a renewal lasts, such as 30m."),
+    ] = None,
 ) -> None:
     """Make a token and print its secret, once. From the first one on, every caller needs a token."""
     from ledger.store.tokens import NameTaken, create_token
 
+    claimant = None
+    if access == "claim":
+        # Any request makes the cluster that it names.
+        if all_clusters or not clusters:
+            raise Failure("A claim token is for named clusters. Give --cluster NAME for each.", BAD_INPUT)
+        claimant = _claimant(name, pools or [], namespaces or [], max_pods, max_ttl)
+    elif pools or namespaces or max_pods or max_ttl is not None:
+        raise Failure("--pool, --namespace, --max-pods and --max-ttl need --access claim.", BAD_INPUT)
     if bool(clusters) == all_clusters:
         raise Failure("Give either --cluster NAME, once for each cluster, or --all-clusters.", BAD_INPUT)
     _check_name("NAME", name)
@@ -38,7 +67,7 @@ def create(
         _check_name("--cluster", cluster)
     with _database(may_create=True) as database:
         try:
-            secret = create_token(database, name, access, clusters or None)
+            secret = create_token(database, name, access, clusters or None, claimant)
         except NameTaken:
             message = f"NAME: {name} is taken. A name is not used again, even after its token is revoked."
             raise Failure(message, BAD_INPUT) from None
@@ -46,6 +75,8 @@ def create(
     write(secret + "\n")
     scope = ", ".join(clusters or ["all clusters"])
     note(f"Made {name} in {place}, with {access} access to {scope}.")
+    if claimant:
+        note(f"It may claim from {_terms(claimant)}.")
     note("The secret is not shown again. Clients read it from PODSTOW_TOKEN.")
 
 
@@ -67,11 +98,19 @@ def list_tokens(output: Output = "table") -> None:
             "clusters": None if token.clusters is None else sorted(token.clusters),
             "created": timestamp(token.created_at),
             "revoked": token.revoked_at and timestamp(token.revoked_at),
+            "claims": token.claimant
+            and {
+                "pools": token.claimant.pools,
+                "namespaces": token.claimant.namespaces,
+                "max_pods": token.claimant.max_pods,
+                "max_ttl_seconds": token.claimant.max_ttl and token.claimant.max_ttl.total_seconds(),
+            },
         }
 
     def row(token: Token) -> list[str]:
         times = [moment(timestamp(time)) if time else "" for time in (token.created_at, token.revoked_at)]
-        return [token.name, token.access, ", ".join(sorted(token.clusters or ["(all)"])), *times]
+        access = f"claim from {_terms(token.claimant)}" if token.claimant else token.access
+        return [token.name, access, ", ".join(sorted(token.clusters or ["(all)"])), *times]
 
     if output == "json":
         write_json({"items": [item(token) for token in tokens], "next": None})
@@ -93,6 +132,50 @@ def revoke(name: Name) -> None:
         if not revoke_token(database, name):
             raise Failure(f"NAME: there is no token named {name}. See `podstow token list`.", BAD_INPUT)
     write(f"Revoked {name}.\n")
+
+
+def _claimant(
+    name: str, pools: list[str], namespaces: list[str], max_pods: int | None, max_ttl: str | None
+) -> "Claimant":
+    from pydantic import TypeAdapter, ValidationError
+
+    from models.claimants import Claimant
+    from models.manifests import fields
+    from models.moments import is_age, parse_moment
+
+    def checked(option: str, text: str, shape: object, what: str) -> str:
+        with suppress(ValidationError):
+            if TypeAdapter(shape).validate_python(text):
+                return text
+        raise Failure(f"{option}: {text!r} cannot be the name of a {what}", BAD_INPUT)
+
+    def full_name(pool: str) -> str:
+        namespace, slash, bare = pool.rpartition("/")
+        if namespaces and not slash:
+            message = "--namespace grants all the pools there, and does not say where this one is"
+            raise Failure(f"--pool: write {pool} as NAMESPACE/NAME. {message}.", BAD_INPUT)
+        namespace = checked("--pool", namespace, fields.NamespaceName, "namespace") if slash else "default"
+        return f"{namespace}/{checked('--pool', bare, fields.Name, 'pool')}"
+
+    if not pools and not namespaces:
+        raise Failure(
+            "Say what it may claim from, with --pool NAMESPACE/NAME or --namespace NAME.", BAD_INPUT
+        )
+    ttl = None
+    if max_ttl is not None:
+        with suppress(ValueError):
+            now = datetime.now(UTC)
+            ttl = now - parse_moment(max_ttl, now) if is_age(max_ttl) and "-" not in max_ttl else None
+        if not ttl:
+            raise Failure("--max-ttl: expected a duration with its unit, such as 90s, 30m or 2d", BAD_INPUT)
+    whole = {checked("--namespace", each, fields.NamespaceName, "namespace") for each in namespaces}
+    return Claimant(name, tuple(sorted(set(map(full_name, pools)))), tuple(sorted(whole)), max_pods, ttl)
+
+
+def _terms(claimant: "Claimant") -> str:
+    pods = [f"max pods {claimant.max_pods:,}"] if claimant.max_pods else []
+    ttl = [f"max ttl {claimant.max_ttl.total_seconds():,.0f} s"] if claimant.max_ttl else []
+    return "; ".join([claimant.reach, *pods, *ttl])
 
 
 def _check_name(argument: str, name: str) -> None:

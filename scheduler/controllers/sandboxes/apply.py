@@ -78,6 +78,7 @@ def apply_sandbox(cycle: Cycle, request: RequestState, sandbox: BatchSandbox) ->
             released_slots=before.released_slots,
             waiting=before.waiting,
             turn=before.turn,
+            owner=before.owner,
             readdressed=before.readdressed,
         )
     if before is None or not before.missing or before.pool != pool:

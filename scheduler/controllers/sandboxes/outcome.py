@@ -12,7 +12,9 @@ from scheduler.state.sandbox_index import ANY_POOL
 
 def _sandboxes(state: ClusterState, request: RequestState) -> Iterator[BatchSandbox]:
     sandboxes = state.all(BatchSandbox)
-    return (sandboxes[name] for name in request.sandboxes if name in sandboxes)
+    found = (sandboxes[name] for name in request.sandboxes if name in sandboxes)
+    # Another token may have taken the name since.
+    return (sandbox for sandbox in found if request.owner in ("", sandbox.owner))
 
 
 def awaits_packer(state: ClusterState, request: RequestState) -> bool:

@@ -12,7 +12,7 @@ from sortedcontainers import SortedList
 
 from models.records import BatchSandbox, Cluster, Pod, Pool, Recycling
 from scheduler.controllers import Controller
-from scheduler.controllers.sandboxes.choice import Candidate, choose_pool
+from scheduler.controllers.sandboxes.choice import Candidate, Choice, choose_pool
 from scheduler.controllers.sandboxes.holdings import (
     endpoint,
     in_line,
@@ -177,9 +177,7 @@ class Sandboxes(Controller):
                 continue
             choice = choose_pool(sandbox, pool_candidates(state, sandbox), state.settings.pool_profile)
             if (pool := choice.pool) is not None:
-                detail = {"pool": pool, "scores": choice.scores, "rejected": choice.rejected}
-                assigned = in_line(state, settled(replace(sandbox, pool=pool)))
-                state.put("sandbox.assigned", assigned, sandbox.request, detail)
+                assign_pool(state, sandbox, choice)
                 agenda.pools.add(pool)
             elif sandbox.name in agenda.choosing:
                 # A retry that fails again is not recorded, or each release would rewrite all that wait.
@@ -195,6 +193,12 @@ class Sandboxes(Controller):
                 return
             if self._state.all(BatchSandbox)[line[1]].replicas <= room:
                 yield line
+
+
+def assign_pool(state: ClusterState, sandbox: BatchSandbox, choice: Choice) -> None:
+    detail = {"pool": choice.pool, "scores": choice.scores, "rejected": choice.rejected}
+    assigned = in_line(state, settled(replace(sandbox, pool=choice.pool)))
+    state.put("sandbox.assigned", assigned, sandbox.request, detail)
 
 
 def _onwards(lines: Mapping[str, SortedList[Age]], key: str) -> Iterator[Age]:
@@ -216,5 +220,5 @@ def pool_candidates(state: ClusterState, sandbox: BatchSandbox) -> list[Candidat
 
 def _demand(sandbox: object, pool: str) -> int:
     if isinstance(sandbox, BatchSandbox) and sandbox.pool == pool:
-        return len(sandbox.pods) + sandbox.missing
+        return sandbox.demand
     return 0
