@@ -55,6 +55,23 @@ class ProposedMove(Frozen, frozen=True):
     saving: float = 0.0  # per hour
 
 
+class ProposedGang(Frozen, frozen=True):
+    """A group: the writer gives the gang's members existing nodes and these new ones, or none."""
+
+    name: str
+    fits: bool = False  # if not, its nodes are bought only if preemption makes room for the rest
+    domain: str | None = None
+    nodes: tuple[ProposedNode, ...] = ()
+    refusal: str = ""  # for the members that it leaves without a node
+    can_buy: bool = False
+    lower_bound: float | None = None
+    preference_cost: float = 0.0
+    unmet: dict[str, str] = {}
+    # What to keep from other pods, if only those that overtook the gang are in its way.
+    kept_nodes: tuple[str, ...] = ()
+    kept_pools: tuple[str, ...] = ()
+
+
 class Search(Frozen, frozen=True):
     """The answer of one search for moves."""
 
@@ -80,6 +97,8 @@ class Proposal(Frozen, frozen=True):
     search: Search | None = None  # it is then no answer to the pods that wait
     preference_cost: float = 0.0  # what soft rules add to its hourly price
     unmet: dict[str, str] = {}  # why a soft rule is not met, by its digest
+    gangs: tuple[ProposedGang, ...] = ()  # in order of priority, and ahead of `nodes`
+    deferred: tuple[str, ...] = ()  # waiting pods that it leaves to a later proposal
 
     @property
     def made_at(self) -> datetime:

@@ -17,6 +17,7 @@ class Kind:
     namespaced: bool
     short_name: str = ""
     watched: bool = True  # by the bridge, unless the kind is ours
+    written: str = ""  # its name in manifests, where another API group has a kind of that name
 
 
 KINDS = {
@@ -49,6 +50,10 @@ KINDS = {
     "NodeOverlay": Kind("karpenter.sh/v1alpha1", "overlays", False, "overlays"),
     "CapacityBuffer": Kind("autoscaling.x-k8s.io/v1beta1", "headroom", True),
     "PodTemplate": Kind("v1", "headroom", True),
+    "PodGroup": Kind("scheduling.x-k8s.io/v1alpha1", "gangs", True, "pg"),
+    "VolcanoPodGroup": Kind("scheduling.volcano.sh/v1beta1", "gangs", True, written="PodGroup"),
+    "KubernetesPodGroup": Kind("scheduling.k8s.io/v1beta1", "gangs", True, written="PodGroup"),
+    "KubernetesWorkload": Kind("scheduling.k8s.io/v1alpha1", "gangs", True, written="Workload"),
     "Pool": Kind(_SANDBOX_VERSION, "sandboxes", True),
     "BatchSandbox": Kind(_SANDBOX_VERSION, "sandboxes", True, "bsbx"),
     "InstanceType": Kind(OUR_VERSION, "fleet", False),

@@ -27,6 +27,14 @@ POOL_REVISION = "sandbox.opensandbox.io/pool-revision"
 POOL_EVICT = "pool.opensandbox.io/evict"
 FAIL_FAST = "podstow.io/fail-fast"  # an annotation of a BatchSandbox
 
+# What declares a gang. The first is a label, and the others are annotations.
+POD_GROUP = "scheduling.x-k8s.io/pod-group"
+VOLCANO_GROUPS = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
+VOLCANO_TASK = "volcano.sh/task-spec"
+VOLCANO_MINIMUM = "scheduling.volcano.sh/group-min-member"
+ALL_OR_NOTHING = "podstow.io/all-or-nothing"
+SAME = "podstow.io/same"
+
 # Annotations of a NodePool that has been handed over.
 HANDOVER = "podstow.io/handover"  # its settings before that
 PREEMPTIBLE = "podstow.io/preemptible"  # on a warm pool: the pods that sandboxes hold may be victims

@@ -20,6 +20,15 @@ from models.disruption import (
     Nomination,
     PodDisruptionBudget,
 )
+from models.gangs import (
+    Gang,
+    GangReservation,
+    GangRule,
+    KubernetesPodGroup,
+    KubernetesWorkload,
+    PodGroup,
+    VolcanoPodGroup,
+)
 from models.headroom import CapacityBuffer, Headroom, PodTemplate
 from models.machines import EC2NodeClass, MeasuredSize
 from models.overlays import NodeOverlay
@@ -110,6 +119,7 @@ class Waiting(Frozen, frozen=True):
     obstacle: Obstacle = ""  # what the refusal rests on, if it holds even for the pod alone
     full_pools: tuple[str, ...] = ()  # of a sandbox that says "*": the pools that lack nothing but room
     quota: str = ""  # "Kind namespace/name" of the quota that holds the pod back
+    gang: str = ""  # the pod waits with this gang, and gets no attempt of its own
     preemption: str = ""  # why it did not help, or what the pod now waits for
 
     @property
@@ -202,6 +212,7 @@ class Workload(Named, frozen=True):
     controller: str = ""  # "Kind/name" of its own controlling owner
     first_ordinal: int = 0
     claim_templates: tuple[str, ...] = ()
+    gang: GangRule | None = None
 
 
 class Deployment(Workload, frozen=True):
@@ -376,6 +387,7 @@ class BatchSandbox(Named, frozen=True):
     readdressed: int = (
         0  # how often the endpoints of its pods have changed, so that its revision follows them
     )
+    gang: GangRule | None = None  # input
 
     @property
     def missing(self) -> int:
@@ -500,6 +512,12 @@ Record = (
     | PodTemplate
     | CapacityBuffer
     | Headroom
+    | PodGroup
+    | VolcanoPodGroup
+    | KubernetesPodGroup
+    | KubernetesWorkload
+    | Gang
+    | GangReservation
     | IdleNode
     | Bridge
     | BindFailure

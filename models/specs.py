@@ -196,6 +196,9 @@ class PodSpec(Frozen, frozen=True):
     written: Written | None = None
     forbidden: str = ""  # why the API server would not create the pod
     metered: Metered | None = None
+    # "Kind.name" of the gang that an annotation or field names. A Workload's is followed by ":group:key".
+    pod_group: str = ""
+    task: str = ""  # Volcano's
 
     def __post_init__(self) -> None:
         _intern(self, "namespace", "scheduler_name")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from models.gangs import GangRule
 from models.specs import Frozen, Labels, Named, Pace, PodSpec
 
 # In the name of an object that has only a generateName, where the engine is to put random letters.
@@ -30,6 +31,7 @@ class CustomWorkload(Named, frozen=True):
     retires_source: bool = False  # that object's own pods are scaled down
     surge: Pace | None = None
     finishes: bool = False  # a pod that has succeeded is not made again
+    gang: GangRule | None = None
 
     @property
     def namespace(self) -> str:

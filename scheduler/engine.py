@@ -6,11 +6,13 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from models.batches import Batch, Changes, Outcome, Plan, Proposal, Request
+from models.batches import BEFORE_ANY_SEARCH, Batch, Changes, Outcome, Plan, Proposal, Request
 from models.results import Result
 from scheduler.config import Config
 from scheduler.controllers import Controller, retries
 from scheduler.controllers.backoff import Backoffs
+from scheduler.controllers.gangs.buying import take_gangs
+from scheduler.controllers.gangs.controller import Gangs
 from scheduler.controllers.headroom.buffers import Buffers
 from scheduler.controllers.nodes.purchase import buy
 from scheduler.controllers.nodes.shortcuts import Shortcuts
@@ -23,6 +25,7 @@ from scheduler.controllers.volumes import Volumes
 from scheduler.controllers.workloads import Workloads
 from scheduler.disruption.moves import Moves
 from scheduler.disruption.preemption.controller import Preemption
+from scheduler.disruption.preemption.gangs import make_room
 from scheduler.disruption.preemption.nominations import Nominations
 from scheduler.disruption.preemption.reclaiming import Reclaiming
 from scheduler.disruption.starting import take_search
@@ -144,6 +147,10 @@ def simulated(
 def _proposal(state: ClusterState, config: Config) -> Proposal:
     from scheduler.packing.proposal import make_proposal  # slow to import, and most runs buy nothing
 
+    if any(not state.index.awaiting_packer.isdisjoint(each) for each in state.index.gangs.waiting.values()):
+        from scheduler.controllers.gangs.proposing import propose_with_gangs
+
+        return propose_with_gangs(Cycle(state, BEFORE_ANY_SEARCH, config.profile_of))
     with placeholders(state, missing=True):
         return make_proposal(state, config.profile(state.settings.profile))
 
@@ -186,6 +193,7 @@ def _run(cycle: Cycle, batch: Batch, config: Config) -> tuple[dict[str, Outcome]
 
 
 def _take(cycle: Cycle, proposal: Proposal) -> None:
+    take_gangs(cycle, proposal, make_room)  # like any pod, a member may take the room of headroom
     with placeholders(cycle.state, missing=not proposal.search):
         (take_search if proposal.search else buy)(cycle, proposal)
 
@@ -210,7 +218,8 @@ def _controllers(cycle: Cycle, sandboxes: Sandboxes) -> list[Controller]:
         Volumes(cycle),
         Successors(cycle),
         Nominations(cycle),
-        Placer(cycle),
+        gangs := Gangs(cycle),
+        Placer(cycle, gangs.in_turn),
         Preemption(cycle),
         Reclaiming(cycle),
         Buffers(cycle),

@@ -24,6 +24,7 @@ from models.records import (
     Record,
 )
 from models.specs import PodSpec
+from scheduler.gang_invariants import GangChecker
 from scheduler.quota_invariants import QuotaChecker
 
 _DECISIONS = ("pod.placed", "pod.packed")
@@ -51,6 +52,7 @@ class InvariantChecker:
         self._specs = specs
         self._counts = counts
         self.records: dict[tuple[str, str], Record] = {}
+        self._gangs = GangChecker(specs, self.records)
         self._requested: defaultdict[str, Counter[str]] = defaultdict(Counter)  # by node
         self._daemons: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._capacity: defaultdict[str, Counter[str]] = defaultdict(Counter)  # by NodePool
@@ -88,6 +90,7 @@ class InvariantChecker:
         self._count(before, -1)
         self._count(record, 1)
         yield from self._quotas.see(event, before, record)
+        yield from self._gangs.see(event, before)
         if self._unrewarded and event.type in ("pod.placed", "nomination.made"):
             self._unrewarded.pop(event.name, None)
         elif event.name in self._unrewarded and self._awaits_purchase(record):
@@ -112,6 +115,7 @@ class InvariantChecker:
                 yield f"pod {pod} is held by {' and '.join(sorted(holders))}"
         self._handed_out.clear()
         yield from self._quotas.end_batch()
+        yield from self._gangs.end_batch()
         for preemptor, victim in sorted(self._unrewarded.items()):
             yield f"pod {victim} was preempted for {preemptor}, which was given no room"
         self._unrewarded.clear()

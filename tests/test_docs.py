@@ -100,7 +100,9 @@ def test_every_page_that_the_source_names_exists():
     assert {ROOT / page for page in named_in_source(r"docs/[\w-]+\.md")} <= set(MANUAL)
 
 
-@pytest.mark.parametrize("page", ["consolidation.md", "input.md", "nodes.md", "quotas.md", "sandboxes.md"])
+@pytest.mark.parametrize(
+    "page", ["consolidation.md", "gangs.md", "input.md", "nodes.md", "quotas.md", "sandboxes.md"]
+)
 def test_the_manifests_that_a_page_shows_are_valid(page):
     blocks = re.findall(r"```(yaml|csv)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
     assert blocks

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from bridge.kube.client import KubeApi, KubeError, connect
 from bridge.kube.kinds import READ, Object, name_of
-from bridge.kube.watching import is_served, list_objects
+from bridge.kube.watching import list_objects, served
 from bridge.sync.reading import Reading
 from models.batches import Changes
 from models.errors import InputError, Problem
@@ -60,8 +60,8 @@ async def _read_kinds(kube: KubeApi, reader: _LenientReader, source: str) -> Non
     forbidden = []
     for resource in READ.values():
         try:
-            if await is_served(kube, resource):
-                objects, _ = await list_objects(kube, resource)
+            if found := await served(kube, resource):
+                objects, _ = await list_objects(kube, found)
                 reader.read(kube.server, objects.values())
         except KubeError as error:
             if error.status == HTTPStatus.UNAUTHORIZED:

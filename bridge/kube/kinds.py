@@ -1,8 +1,9 @@
 """The kinds that the bridge watches, and their paths on the API server."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from models.gangs import POD_GROUPS
 from models.kinds import KINDS, OUR_VERSION, plural
 
 Object = dict[str, Any]
@@ -12,6 +13,9 @@ _OPTIONAL = {
     "NodeOverlay": "nodes are bought at the catalog's prices and sizes",
     "CapacityBuffer": "no headroom is kept",
     "PodTemplate": "no headroom is kept for a CapacityBuffer that names one",
+    **dict.fromkeys(
+        (*POD_GROUPS, "KubernetesWorkload"), "a pod that names one waits, as it does for one that is missing"
+    ),
     "LimitRange": "warm pods and DaemonSets are sized without their namespace's defaults",
     "ResourceQuota": "a node may be bought for a warm pod that the API server then refuses",
     "ElasticQuota": "teams' minimums and caps are not honoured",
@@ -34,12 +38,19 @@ class Resource:
 
     @property
     def plural(self) -> str:
-        return plural(self.kind)
+        return plural((KINDS[self.kind].written if self.kind in KINDS else "") or self.kind)
+
+    @property
+    def versions(self) -> list["Resource"]:
+        """A cluster may serve an earlier one, which the service reads too."""
+        earlier = ["scheduling.k8s.io/v1alpha2"] if self.kind == "KubernetesPodGroup" else []
+        return [self, *(replace(self, api_version=each) for each in earlier)]
 
     @property
     def is_custom(self) -> bool:
         """Whether a cluster may lack it."""
-        return "." in self.group and not self.group.endswith(".k8s.io")
+        is_stable = self.api_version.rpartition("/v")[2].isdecimal()
+        return "." in self.group and not (self.group.endswith(".k8s.io") and is_stable)
 
     @property
     def cost_of_doing_without(self) -> str | None:

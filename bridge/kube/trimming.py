@@ -20,11 +20,15 @@ from models.labels import (
     OUR_DELETION_COST,
     POOL_NAME,
     SAFE_TO_EVICT,
+    VOLCANO_GROUPS,
+    VOLCANO_MINIMUM,
+    VOLCANO_TASK,
 )
 from models.storage import BETA_CLASS, BIND_COMPLETED, DEFAULT_CLASS, IN_TREE, SELECTED_NODE
 
 _MIRROR = "kubernetes.io/config.mirror"
 _STORAGE_ANNOTATIONS = (SELECTED_NODE, BIND_COMPLETED, BETA_CLASS, DEFAULT_CLASS)
+_GANG_ANNOTATIONS = (*VOLCANO_GROUPS, VOLCANO_TASK, VOLCANO_MINIMUM)
 _COSTS = (DELETION_COST, OUR_DELETION_COST)
 _DOMAINS = ("karpenter.sh", "opensandbox.io")
 # What the service reads or warns of. A test holds these to its shapes, which are slow to import.
@@ -159,7 +163,7 @@ def _drop_annotations(metadata: Object) -> None:
         metadata["annotations"] = {
             key: value
             for key, value in annotations.items()
-            if key in (_MIRROR, *_STORAGE_ANNOTATIONS, SAFE_TO_EVICT, DELETION_COST)
+            if key in (_MIRROR, *_STORAGE_ANNOTATIONS, SAFE_TO_EVICT, DELETION_COST, *_GANG_ANNOTATIONS)
             or key.partition("/")[0].endswith(_DOMAINS)
             or is_ours(key)
         }

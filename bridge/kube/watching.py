@@ -54,6 +54,14 @@ class _Discovery(msgspec.Struct):
 _decode_events = msgspec.json.Decoder(_Event).decode_lines
 
 
+async def served(kube: KubeApi, resource: Resource) -> Resource | None:
+    """In the latest version that the cluster has. Raises KubeError."""
+    for version in resource.versions:
+        if await is_served(kube, version):
+            return version
+    return None
+
+
 async def is_served(kube: KubeApi, resource: Resource) -> bool:
     """Asks discovery, which needs no permission. Raises KubeError."""
     if not resource.is_custom:
@@ -97,7 +105,7 @@ class Watcher:
     def __init__(self, kube: KubeApi, view: ClusterView, resource: Resource, outage: "Outage") -> None:
         self._kube = kube
         self._view = view
-        self._resource = resource
+        self._wanted = self._resource = resource
         self._outage = outage
         self._version = ""
         self._first_try = asyncio.Event()
@@ -125,15 +133,16 @@ class Watcher:
 
     async def _follow(self) -> None:
         kind = self._resource.kind
-        while not await is_served(self._kube, self._resource):
+        while not (found := await served(self._kube, self._wanted)):
             if self._view.serves(kind):
                 # An API server that is starting may not have its custom kinds in discovery yet.
                 await self._kube.request("GET", "/readyz")
-                if await is_served(self._kube, self._resource):
+                if found := await served(self._kube, self._wanted):
                     break
             self._view.replace(kind, None)
             self._first_try.set()
             await asyncio.sleep(_DISCOVERY_SECONDS)
+        self._resource = found
         listed, self._version = await self._list()
         self._view.replace(kind, listed)
         while True:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast, get_args, overload
 import msgspec
 
 from bridge.service.client import Refused, Service, Unavailable, pause_seconds
+from models.gangs import Gang
 from models.records import DaemonSet, Named, Pool, Record, Template, Workload
 from models.specs import PodSpec
 
@@ -64,6 +65,8 @@ class LedgerView:
         self.revision = 0
         self.stale = True  # until it is listed, and whenever it may be missing events
         self._records: defaultdict[str, dict[str, Record]] = defaultdict(dict)
+        self.held_for: dict[str, str] = {}  # the gang of each pod that may not be bound yet
+        self._held_by: dict[str, tuple[str, ...]] = {}
         self._on_change: defaultdict[str, list[Callable[[str], object]]] = defaultdict(list)
         self._on_event: defaultdict[str, list[Listener]] = defaultdict(list)
         self._on_relist: list[Callable[[], object]] = []
@@ -245,9 +248,22 @@ class LedgerView:
         self._moved = asyncio.Event()
 
     def _tell(self, changed: Iterable[tuple[str, str]]) -> None:
-        for kind, name in changed:
+        changed = list(changed)
+        freed = [("Pod", pod) for kind, name in changed if kind == "Gang" for pod in self._note_gang(name)]
+        for kind, name in changed + freed:
             for callback in self._on_change[kind]:
                 callback(name)
+
+    def _note_gang(self, name: str) -> list[str]:
+        """Gives the pods that it no longer holds back, which count as changed."""
+        before, gang = self._held_by.pop(name, ()), self.get(Gang, name)
+        for pod in before:
+            if self.held_for.get(pod) == name:
+                del self.held_for[pod]
+        if gang and gang.held:
+            self._held_by[name] = gang.held
+            self.held_for.update(dict.fromkeys(gang.held, name))
+        return [pod for pod in before if pod not in self.held_for]
 
 
 def _record_of(event: LedgerEvent) -> Record | None:

@@ -45,6 +45,11 @@ _LONGEST_MESSAGE = 1000
 _key = re.compile(_KEY)
 is_object_name = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_.]{0,252}").fullmatch
 
+
+def is_key(text: str) -> bool:
+    return len(text) <= _LONGEST_KEY and _key.fullmatch(text) is not None
+
+
 Name = Annotated[str, StringConstraints(max_length=253, pattern=_NAME)]
 NamespaceName = Annotated[str, StringConstraints(max_length=63, pattern=_NAMESPACE)]
 Key = Annotated[str, StringConstraints(max_length=_LONGEST_KEY, pattern=_KEY)]

@@ -27,6 +27,19 @@ _BY_ALIAS = {
     if word
     for alias in (word, f"{word}.{group_of(kind.api_version)}".removesuffix("."))
 } | {"sandbox": "BatchSandbox", "sandboxes": "BatchSandbox"}
+_NAMESAKES = {
+    (group_of(kind.api_version), kind.written): name for name, kind in KINDS.items() if kind.written
+}
+_BY_ALIAS |= {
+    f"{word}.{group}": name
+    for (group, written), name in _NAMESAKES.items()
+    for word in (written.lower(), plural(written))
+} | {"workload": "KubernetesWorkload"}
+
+
+def our_name(kind: str, api_version: str) -> str:
+    """What we call a kind, which differs from what is written where several API groups share the name."""
+    return _NAMESAKES.get((group_of(api_version), kind), kind) if kind in ("PodGroup", "Workload") else kind
 
 
 @cache

@@ -2,13 +2,15 @@
 
 import re
 from datetime import timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, field_validator
+from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, field_validator, model_validator
 
+from models.gangs import GangRule
 from models.kinds import OUR_GROUP, is_ours
 from models.labels import (
     ADOPT,
+    ALL_OR_NOTHING,
     CLAIM,
     CLUSTER,
     DO_NOT_DISRUPT,
@@ -22,8 +24,23 @@ from models.labels import (
     RESERVATION_COUNTS,
     RESERVED,
     SAFE_TO_EVICT,
+    SAME,
+    VOLCANO_GROUPS,
+    VOLCANO_MINIMUM,
+    VOLCANO_TASK,
 )
-from models.manifests.fields import FieldError, Flag, Instant, LabelMap, Name, NamespaceName, Text, duration
+from models.manifests.fields import (
+    FieldError,
+    Flag,
+    Instant,
+    LabelMap,
+    Name,
+    NamespaceName,
+    Text,
+    duration,
+    is_key,
+    is_object_name,
+)
 from models.manifests.shapes import Notes, Shape, names
 from models.records import Record
 from models.specs import Groups
@@ -38,6 +55,7 @@ _RELATIONS = {
 }
 _CAP = "podstow.io/max-per-node"
 _GROUP_KEYS = (*_RELATIONS, _CAP)
+GANG_KEYS = (ALL_OR_NOTHING, SAME)
 _CLAIM_KEYS = (CLAIM, CLUSTER, HOLD, KEPT, MOVE_HOLD, OUR_DELETION_COST)
 _POOL_KEYS = (ADOPT, HANDOVER)
 _TRUTHS = {"true": True, "false": False}
@@ -45,11 +63,12 @@ _GROUP_NAME = re.compile(r"[\w.:/-]{1,253}")
 
 
 def _our_annotations(annotations: dict[str, Any]) -> dict[str, Any]:
-    unread = (*_CLAIM_KEYS, *_POOL_KEYS, FAIL_FAST, PREEMPTIBLE, RESERVATION_COUNTS, RESERVED)
+    unread = (*_CLAIM_KEYS, *_POOL_KEYS, *GANG_KEYS, FAIL_FAST, PREEMPTIBLE, RESERVATION_COUNTS, RESERVED)
     ours = {key: value for key, value in annotations.items() if is_ours(key) and key not in unread}
+    known = (*_GROUP_KEYS, *GANG_KEYS)
     for key in ours:
-        if key not in _GROUP_KEYS and (key.lower().startswith(f"{OUR_GROUP}/") or meant(key, _GROUP_KEYS)):
-            raise FieldError(key, f"is not an annotation that we know; {hint(key, _GROUP_KEYS)}")
+        if key not in _GROUP_KEYS and (key.lower().startswith(f"{OUR_GROUP}/") or meant(key, known)):
+            raise FieldError(key, f"is not an annotation that we know; {hint(key, known)}")
     return {key: value for key, value in ours.items() if key in _GROUP_KEYS}
 
 
@@ -123,7 +142,40 @@ def do_not_disrupt(annotations: dict[str, Any], info: ValidationInfo) -> bool | 
 def _read_annotations(annotations: object, info: ValidationInfo) -> dict[str, Any]:
     if not isinstance(annotations, dict):
         raise ValueError("must be a map")
-    return {"groups": _groups(annotations), "do_not_disrupt": do_not_disrupt(annotations, info)}
+    if isinstance(info.context, Notes):
+        info.context.warnings += [
+            f"{key} is not read on a pod or a pod template; it belongs in the workload's own annotations"
+            for key in GANG_KEYS
+            if key in annotations
+        ]
+    group = _name_in(annotations, VOLCANO_GROUPS[0]) or _name_in(annotations, VOLCANO_GROUPS[1])
+    return {
+        "groups": _groups(annotations),
+        "do_not_disrupt": do_not_disrupt(annotations, info),
+        "pod_group": group and f"VolcanoPodGroup.{group}",
+        "task": _name_in(annotations, VOLCANO_TASK),
+    }
+
+
+def _name_in(annotations: dict[str, Any], key: str) -> str:
+    if (name := annotations.get(key) or "") and not (isinstance(name, str) and is_object_name(name)):
+        raise FieldError(key, "must be a name of letters, digits, '-', '_' and '.'")
+    return name
+
+
+def _gang_rule(annotations: dict[str, Any]) -> GangRule | None:
+    def text(key: str) -> str:
+        return "" if annotations.get(key) is None else str(annotations[key]).strip()
+
+    same, minimum = text(SAME), text(VOLCANO_MINIMUM)
+    if (whole := _TRUTHS.get(text(ALL_OR_NOTHING).lower() or "false")) is None:
+        raise FieldError(ALL_OR_NOTHING, 'must be "true" or "false"')
+    if same and not (isinstance(annotations[SAME], str) and is_key(same)):
+        raise FieldError(SAME, "must be the key of one node label, such as topology.kubernetes.io/zone")
+    if not re.fullmatch(r"[0-9]{0,9}", minimum):
+        raise FieldError(VOLCANO_MINIMUM, "must be a whole number")
+    rule = GangRule(None if whole else max(1, int(minimum or 1)), same)
+    return rule if rule.binds else None
 
 
 def _groups_are_not_labels(labels: dict[str, str], info: ValidationInfo) -> dict[str, str]:
@@ -159,7 +211,16 @@ class Metadata(_CommonMetadata):
                 info.context.warnings.append(
                     f"metadata.annotations.{key} is not read here; it belongs on a pod or a pod template"
                 )
+        _gang_rule(annotations)
         return annotations
+
+    @property
+    def gang(self) -> GangRule | None:
+        return _gang_rule(self.annotations)
+
+    @property
+    def same(self) -> str:
+        return rule.same if (rule := self.gang) else ""
 
     @property
     def home(self) -> str:
@@ -174,7 +235,20 @@ class Manifest(Shape):
     """A whole object."""
 
     unread = names("apiVersion kind spec status")
+    gang_keys: ClassVar[tuple[str, ...]] = ()  # the annotations about gangs that this kind may have
     metadata: Metadata
+
+    @model_validator(mode="after")
+    def _gang_keys_are_in_place(self, info: ValidationInfo) -> Self:
+        if self.metadata and isinstance(info.context, Notes):
+            for key in GANG_KEYS:
+                if key in self.metadata.labels:
+                    info.context.warnings.append(f"{key} is not read in labels; it is an annotation")
+                if key in self.metadata.annotations and key not in self.gang_keys:
+                    info.context.warnings.append(
+                        f"{key} is not read here; it belongs on a workload or a sandbox"
+                    )
+        return self
 
     def record(self) -> Record:
         raise NotImplementedError

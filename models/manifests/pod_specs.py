@@ -15,7 +15,7 @@ from models.manifests.containers import (
     container_requests,
     pod_level_requests,
 )
-from models.manifests.fields import FieldError, Flag, Int32, Key, LabelMap, Name, Requests, Text
+from models.manifests.fields import FieldError, Flag, Int32, Key, LabelMap, Name, Requests, Text, Value
 from models.manifests.metadata import PodMetadata
 from models.manifests.rules import Affinity, SpreadConstraint, WrittenToleration, equalities
 from models.manifests.shapes import Invalid, Notes, Rule, Shape, names
@@ -55,6 +55,16 @@ class Gate(Rule):
     name: Key
 
 
+class SchedulingGroup(Rule):
+    pod_group_name: Name
+
+
+class WorkloadReference(Rule):
+    name: Name
+    pod_group: Name
+    pod_group_replica_key: Value = ""
+
+
 class PodBody(Shape):
     unread = names(
         "ephemeralContainers restartPolicy terminationGracePeriodSeconds dnsPolicy "
@@ -64,7 +74,6 @@ class PodBody(Shape):
     )
     unhonoured: ClassVar[dict[str, str]] = {
         "resourceClaims": "devices are not checked or reserved",
-        **dict.fromkeys(("workloadRef", "schedulingGroup"), "pods are placed one by one, not as a gang"),
     }
     containers: tuple[Container, ...]
     init_containers: tuple[Container, ...] = ()
@@ -84,6 +93,8 @@ class PodBody(Shape):
     scheduler_name: Text = ""
     scheduling_gates: tuple[Gate, ...] = ()
     volumes: tuple[Volume, ...] = ()
+    scheduling_group: SchedulingGroup | None = None
+    workload_ref: WorkloadReference | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -176,6 +187,11 @@ class PodBody(Shape):
                 [claim.claim_name for each in self.volumes if (claim := each.persistent_volume_claim)]
             ),
         )
+        if self.scheduling_group:
+            spec = replace(spec, pod_group=f"KubernetesPodGroup.{self.scheduling_group.pod_group_name}")
+        elif named := self.workload_ref:
+            group = f"KubernetesWorkload.{named.name}:{named.pod_group}:{named.pod_group_replica_key}"
+            spec = replace(spec, pod_group=group)
         return _with_affinity(spec, self.affinity) if self.affinity else spec
 
 

@@ -12,7 +12,15 @@ from typing_extensions import TypedDict
 
 from models.addresses import is_ip, named_ports
 from models.kinds import is_ours
-from models.labels import DO_NOT_DISRUPT, POOL_EVICT, POOL_NAME, POOL_REVISION, SAFE_TO_EVICT
+from models.labels import (
+    DO_NOT_DISRUPT,
+    POOL_EVICT,
+    POOL_NAME,
+    POOL_REVISION,
+    SAFE_TO_EVICT,
+    VOLCANO_GROUPS,
+    VOLCANO_TASK,
+)
 from models.manifests.containers import Container
 from models.manifests.fields import Name, Text
 from models.manifests.metadata import PodMetadata
@@ -24,7 +32,7 @@ from models.records import Pod
 from models.specs import PodSpec, digest
 
 _MIRROR = "kubernetes.io/config.mirror"
-_OTHERS_READ = (DO_NOT_DISRUPT, SAFE_TO_EVICT)
+_OTHERS_READ = (DO_NOT_DISRUPT, SAFE_TO_EVICT, *VOLCANO_GROUPS, VOLCANO_TASK)
 
 
 class _OwnMetadata(TypedDict):

@@ -11,7 +11,7 @@ from models.batches import Changes, Reference
 from models.errors import InputError, Problem
 from models.kinds import KINDS, OUR_VERSION
 from models.manifests.documents import LazyItems
-from models.manifests.kinds import group_of, is_read, likely_kind, read_reference, shape_of
+from models.manifests.kinds import group_of, is_read, likely_kind, our_name, read_reference, shape_of
 from models.manifests.limits import Limits
 from models.manifests.pods import PodReader
 from models.manifests.shapes import Invalid, Notes, validate
@@ -175,8 +175,10 @@ class Reader:
                 raise Invalid(("kind", "must be text" if kind else "is required"))
             if not isinstance(api_version, str):
                 raise Invalid(("apiVersion", "must be text"))
-            if is_read(kind, api_version) or row_of(self._table, kind, api_version):
-                self._apply(kind, raw)
+            if is_read(ours := our_name(kind, api_version), api_version) or row_of(
+                self._table, kind, api_version
+            ):
+                self._apply(ours, raw)
             else:
                 self._skip(kind, api_version, raw)
         except Invalid as error:

@@ -12,7 +12,7 @@ from models import records
 from models.labels import FAIL_FAST, PREEMPTIBLE
 from models.manifests.containers import Container
 from models.manifests.fields import Count, FieldError, Instant, Text, pace
-from models.manifests.metadata import Manifest
+from models.manifests.metadata import GANG_KEYS, Manifest
 from models.manifests.pod_specs import PodBody, PodTemplate
 from models.manifests.quantities import in_units
 from models.manifests.shapes import Invalid, Notes, Rule, Shape, names, path_text
@@ -189,6 +189,7 @@ class _PodList(msgspec.Struct):
 
 
 class BatchSandbox(Manifest):
+    gang_keys = GANG_KEYS
     spec: SandboxSpec
 
     def _pods_in(self, annotation: str) -> tuple[str, ...]:
@@ -217,5 +218,6 @@ class BatchSandbox(Manifest):
             inherited_recycled=self._pods_in(_RECYCLED),
             created=self.metadata.creation_timestamp,
             fail_fast=_is_set(self, FAIL_FAST),
+            gang=self.metadata.gang,
             uid=self.metadata.uid,
         )

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from models.labels import ALL_OR_NOTHING, SAME, VOLCANO_MINIMUM
 from models.manifests.containers import Container
 from models.manifests.pod_specs import PodBody
 
@@ -10,7 +11,10 @@ _KEEP_THEIR_TEMPLATE = ("Pool", "BatchSandbox")
 _DEEPEST_TEMPLATE = 32
 # Their rules describe pods, and make none.
 _POLICY_GROUPS = ("kyverno.io", "gatekeeper.sh")
-_PLAIN_TEXT = ("name", "groupName", "kind", "type", "status", "maxSurge", "scaleDown", "operatingMode")
+_PLAIN_TEXT = (
+    *("name", "groupName", "kind", "type", "status", "phase", "maxSurge", "scaleDown", "operatingMode"),
+    *("queue", "priorityClass", "priorityClassName", ALL_OR_NOTHING, SAME, VOLCANO_MINIMUM),
+)
 _IDENTITY = ("name", "generateName", "namespace", "ownerReferences")
 
 

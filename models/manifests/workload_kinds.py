@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
-from models.manifests.metadata import Manifest
+from models.gangs import GangRule
+from models.labels import SAME, VOLCANO_TASK
+from models.manifests.gangs import volcano_rule
+from models.manifests.metadata import GANG_KEYS, Manifest
 from models.manifests.parts import Part
 from models.manifests.shapes import Notes, validate
 from models.specs import Pace
@@ -31,6 +35,7 @@ def _job_size(job: Part) -> int:
 
 def _cron_job(spec: Part) -> Iterator[PodSet]:
     job = spec["jobTemplate.spec"]
+    _note_inner_gang(spec["jobTemplate"])
     yield PodSet("", job["template"].template(), _job_size(job))
 
 
@@ -38,6 +43,7 @@ def _job_set(spec: Part) -> Iterator[PodSet]:
     for jobs in spec["replicatedJobs"].required().items().values():
         name, job = jobs["name"].name(), jobs["template.spec"]
         _note_exclusive_topology(jobs["template"])
+        _note_inner_gang(jobs["template"])
         labels = {f"{_JOB_SET}/replicatedjob-name": name}
         replicas = jobs["replicas"].count(1)
         yield PodSet(
@@ -80,7 +86,6 @@ def _ray_cluster(spec: Part) -> Iterator[PodSet]:
 
 
 def _pytorch_job(spec: Part) -> Iterator[PodSet]:
-    spec["runPolicy.schedulingPolicy"].unhonoured("pods are placed one by one, not as a gang")
     for role, each in spec["pytorchReplicaSpecs"].required().items().items():
         if (name := role.lower()) not in ("master", "worker"):
             each.refuse("is not a replica type; the choices are Master, Worker")
@@ -88,6 +93,51 @@ def _pytorch_job(spec: Part) -> Iterator[PodSet]:
         yield PodSet(
             name, each["template"].template(), each["replicas"].count(1), 1, labels, scales=name == "worker"
         )
+
+
+def _training_gang(spec: Part) -> GangRule | None:
+    if (policy := spec["runPolicy.schedulingPolicy"]).value is None:
+        return None
+    _note_queue(policy["queue"])
+    return GangRule(
+        policy["minAvailable"].count(0) or None,
+        timeout=timedelta(seconds=policy["scheduleTimeoutSeconds"].count(0)) or None,
+        priority_class=policy["priorityClass"].name() if policy["priorityClass"].value else "",
+    )
+
+
+def _volcano_tasks(spec: Part) -> dict[str, Part]:
+    tasks = spec["tasks"].required().items().items()
+    return {task["name"].name() if task["name"].value else f"default{number}": task for number, task in tasks}
+
+
+def _volcano_job(spec: Part) -> Iterator[PodSet]:
+    inherited = spec["priorityClassName"].name() if spec["priorityClassName"].value else ""
+    for name, task in _volcano_tasks(spec).items():
+        template = task["template"].template()
+        template = replace(template, priority_class=template.priority_class or inherited)
+        yield PodSet(name, template, task["replicas"].count(0), 1, {VOLCANO_TASK: name})
+
+
+def _volcano_gang(spec: Part) -> GangRule:
+    _note_queue(spec["queue"])
+    spec["networkTopology"].unhonoured(f"HyperNodes are not read; {SAME} keeps a gang within a node label")
+    tasks = {
+        name: task["minAvailable"].count(task["replicas"].count(0))
+        for name, task in _volcano_tasks(spec).items()
+    }
+    return volcano_rule(spec["minAvailable"].count(0) or sum(tasks.values()), tasks, "")
+
+
+def _note_queue(queue: Part) -> None:
+    if queue.value != "default":
+        queue.unhonoured("that queue's limits do not hold")
+
+
+def _note_inner_gang(template: Part) -> None:
+    for key, annotation in template["metadata.annotations"].items().items():
+        if key in GANG_KEYS:
+            annotation.warn("counts only for Jobs that are sent too; put it in the object's own annotations")
 
 
 def _rollout(spec: Part) -> Iterator[PodSet]:
@@ -133,6 +183,8 @@ class Row:
     suspend: str = ""  # the path of a flag that means no pods
     finishes: bool = False
     fields: Callable[[Part], dict[str, Any]] = lambda _: {}  # the rest of its record
+    gang: Callable[[Part], GangRule | None] = lambda _: None  # what its own fields declare
+    phase: str = ""  # the path, from the top, of a field that may say that it has ended
     start: str = "spec"  # where the paths begin
 
 
@@ -150,7 +202,10 @@ TABLE: Table = {
     ),
     ("ray.io", "RayCluster"): Row(_ray_cluster, "ray.io/cluster", "suspend"),
     ("kubeflow.org", "PyTorchJob"): Row(
-        _pytorch_job, f"{_TRAINING}/job-name", "runPolicy.suspend", finishes=True
+        _pytorch_job, f"{_TRAINING}/job-name", "runPolicy.suspend", finishes=True, gang=_training_gang
+    ),
+    ("batch.volcano.sh", "Job"): Row(
+        _volcano_job, "volcano.sh/job-name", finishes=True, gang=_volcano_gang, phase="status.state.phase"
     ),
     ("argoproj.io", "Rollout"): Row(_rollout, fields=_rollout_fields),
     ("agents.x-k8s.io", "Sandbox"): Row(_sandbox, finishes=True),
@@ -178,6 +233,8 @@ def row_of(table: Table, kind: str, api_version: str) -> Row | None:
 
 
 class _AnyObject(Manifest):
+    gang_keys = GANG_KEYS
+
     @classmethod
     def _judge(cls, key: str) -> str | None:
         """Another project's fields are not ours to doubt."""
@@ -196,11 +253,21 @@ def read_workload(row: Row, kind: str, raw: dict[str, Any], notes: Notes) -> Cus
     has_ended = any(
         each["type"].value in _ENDINGS and each["status"].value in ("True", True) for each in conditions
     )
+    has_ended |= bool(row.phase) and whole[row.phase].value in (*_ENDINGS, "Aborted", "Terminated")
     if has_ended or (row.suspend and spec[row.suspend].flag()):
         pod_sets = tuple(replace(each, replicas=0) for each in pod_sets)
     name = custom_name(kind, metadata.full_name)
+    gang = row.gang(spec)
+    if gang and (stated := metadata.gang):
+        gang = replace(gang, minimum=None if stated.minimum is None else gang.minimum, same=stated.same)
     return CustomWorkload(
-        name, pod_sets, metadata.controller, row.name_label, finishes=row.finishes, **row.fields(spec)
+        name,
+        pod_sets,
+        metadata.controller,
+        row.name_label,
+        finishes=row.finishes,
+        gang=gang or metadata.gang,
+        **row.fields(spec),
     )
 
 

@@ -6,7 +6,7 @@ from pydantic import PlainValidator, model_validator
 
 from models import records, workloads
 from models.manifests.fields import Count, FieldError, Flag, LabelMap, Positive, Text, pace
-from models.manifests.metadata import Manifest
+from models.manifests.metadata import GANG_KEYS, Manifest
 from models.manifests.pod_specs import PodTemplate
 from models.manifests.rules import LabelSelector, equalities, selector
 from models.manifests.shapes import Rule, Shape, names
@@ -40,6 +40,7 @@ class ReplicatedSpec(TemplateSpec):
 
 
 class _Selecting(Manifest):
+    gang_keys = GANG_KEYS
     spec: TemplateSpec
 
     def _common(self) -> dict[str, Any]:
@@ -48,6 +49,7 @@ class _Selecting(Manifest):
             "template": self.spec.template.pod_spec(self.metadata.home),
             "selector": selector(self.spec.selector),
             "controller": self.metadata.controller,
+            "gang": self.metadata.gang,
         }
 
 
@@ -165,6 +167,7 @@ class ControllerSpec(Shape):
 
 
 class ReplicationController(Manifest):
+    gang_keys = GANG_KEYS
     spec: ControllerSpec
 
     def record(self) -> records.ReplicationController:
@@ -175,6 +178,7 @@ class ReplicationController(Manifest):
             replicas=self.spec.replicas,
             selector=equalities(self.spec.selector or template.labels) or None,
             controller=self.metadata.controller,
+            gang=self.metadata.gang,
         )
 
 

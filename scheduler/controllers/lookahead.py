@@ -33,7 +33,10 @@ def contenders(state: ClusterState, due: Mapping[PodClass, list[Pod]]) -> list[P
     """The due pods and those that await the packer, if a volume and a zone rule meet among them."""
     if not (due and state.index.by_claim and state.table.size):
         return []
-    pods = {name: state.all(Pod)[name] for name in state.index.awaiting_packer}
+    pods = {
+        name: state.all(Pod)[name]
+        for name in state.index.awaiting_packer.difference(*state.index.gangs.waiting.values())
+    }
     pods |= {pod.name: pod for listed in due.values() for pod in listed}
     specs = [state.specs[key] for key in {pod.spec for pod in pods.values()}]
     if len(specs) > 1 and any(each.claims for each in specs) and any(map(_reaches_beyond_node, specs)):

@@ -1,7 +1,7 @@
 """Places the pending pods that are due, and says why the rest wait."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from functools import partial
 from itertools import islice
@@ -36,6 +36,8 @@ GATED = Waiting("Scheduling is blocked due to non-empty scheduling gates")
 _LONGEST_RUN = 8192
 # Up to this many classes, asking every rule is quicker than finding which of them matter.
 _FEW_CLASSES = 8
+
+Due = dict[PodClass, list[Pod]]
 
 
 def _is_for_us(pod: PodClass, state: ClusterState) -> bool:
@@ -75,8 +77,10 @@ def _same_answer(one: Waiting, other: Waiting) -> bool:
 
 
 class Placer(Controller):
-    def __init__(self, cycle: Cycle) -> None:
+    def __init__(self, cycle: Cycle, in_turn: Callable[[Due], Iterator[Due]]) -> None:
+        """`in_turn` takes the gangs' members out of the pods that are due, and gives the rest in parts."""
         super().__init__(cycle)
+        self._in_turn = in_turn
         self._profile = cycle.profile
         self._observer = cycle.observer
         self._reader = Reader(cycle.state.journal)
@@ -100,11 +104,14 @@ class Placer(Controller):
         state = self._state
         framework = Framework(PlacementContext(state), self._profile)
         self._second_look = SecondLook(self._cycle, entries, framework)
-        due = self._schedulable(self._due(retried | _untried(entries)))
-        if pods := contenders(state, due):
-            due = self._place_by_plan(due, pods)
-            framework = Framework(PlacementContext(state), self._profile)
-        self._tell(self._serve(due, framework), framework)
+        whole = self._schedulable(self._due(retried | _untried(entries)))
+        for due in self._in_turn(whole):
+            if due is not whole:
+                framework = Framework(PlacementContext(state), self._profile)
+            if pods := contenders(state, due):
+                due = self._place_by_plan(due, pods)
+                framework = Framework(PlacementContext(state), self._profile)
+            self._tell(self._serve(due, framework), framework)
 
     def _place_by_plan(self, due: dict[PodClass, list[Pod]], pods: list[Pod]) -> dict[PodClass, list[Pod]]:
         """Rehearse the round, and steer the pods if it strands one. Gives those that are still due."""

@@ -23,9 +23,16 @@ def revision_of(template: PodSpec) -> str:
     return blake2b(digest(replace(template, written=None, metered=None)).encode(), digest_size=5).hexdigest()
 
 
+def with_late_fields(spec: PodSpec, template: PodSpec) -> PodSpec:
+    """With the fields that format 1 did not read."""
+    return replace(
+        spec, do_not_disrupt=template.do_not_disrupt, pod_group=template.pod_group, task=template.task
+    )
+
+
 def makes_the_same_pods(before: PodSpec, after: PodSpec, state: ClusterState) -> bool:
     """Format 1 read less of a template, and sending the same manifest again must replace no pod."""
-    before = replace(before, do_not_disrupt=after.do_not_disrupt)
+    before = with_late_fields(before, after)
     if replace(before, written=after.written, metered=after.metered) != after:
         return False
     old, new = admit(before, state), admit(after, state)
@@ -117,7 +124,7 @@ class PodSets:
         for each in before.pod_sets:
             old, new = template_of(before, each, state, earlier), now.get(_identity(each))
             is_same = not (old and new) or (
-                old.do_not_disrupt == new.do_not_disrupt and makes_the_same_pods(old, new, state)
+                with_late_fields(old, new) == old and makes_the_same_pods(old, new, state)
             )
             if _identity(each) not in now or not is_same:
                 changed.add(_identity(each))

@@ -43,6 +43,18 @@ def planned_pods(workload: Workload | CustomWorkload, state: ClusterState) -> in
     return sum(planned_set_replicas(workload, each, state) * each.size for each in workload.pod_sets)
 
 
+def steady_pods(workload: Workload | CustomWorkload, state: ClusterState) -> int:
+    """Without a surge. Where its controller makes the pods, an autoscaler has had its say already."""
+    if not state.settings.expand_workloads or isinstance(workload, Job):
+        return stated_pods(workload)
+    if isinstance(workload, Workload):
+        return steady_replicas((workload.kind, workload.name), workload.replicas, state)
+    return sum(
+        (steady_replicas(workload.key, each.replicas, state) if each.scales else each.replicas) * each.size
+        for each in workload.pod_sets
+    )
+
+
 def stated_pods(workload: Workload | CustomWorkload) -> int:
     if isinstance(workload, Workload):
         return workload.replicas

@@ -30,7 +30,7 @@ from scheduler.controllers.owners import (
     keeper,
     top_workload,
 )
-from scheduler.controllers.pod_sets import PodSets, makes_the_same_pods, revision_of
+from scheduler.controllers.pod_sets import PodSets, makes_the_same_pods, revision_of, with_late_fields
 from scheduler.controllers.replicas import is_autoscaled, planned_pods, planned_replicas, stated_pods
 from scheduler.framework.cycle import Cycle, Forbidden, RequestState
 from scheduler.state import ClusterState
@@ -193,14 +193,14 @@ class _Scaling:
     def _take_up_template(self, before: PodSpec) -> None:
         state, template = self._state, self._workload.template
         is_same = makes_the_same_pods(before, template, state)
-        changed: dict[str, Any] = {"do_not_disrupt": template.do_not_disrupt}
+        changed: dict[str, Any] = {}
         if before.metered != template.metered:
             changed["metered"] = admit(template, state).metered
         for pod in self._pods():
             if not is_same:
                 self._remove(pod, f"the template of {self._maker} changed")
             elif pod.name not in self._sent:
-                spec = state.add_spec(replace(state.specs[pod.spec], **changed))
+                spec = state.add_spec(replace(with_late_fields(state.specs[pod.spec], template), **changed))
                 state.put("pod.updated", replace(pod, spec=spec), self._request_id)
 
     def _settle_count(self, lowered: bool) -> None:

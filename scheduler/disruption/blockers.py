@@ -5,9 +5,11 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from models.disruption import BudgetReason, Eviction, Move, NodeActivity, Reason
+from models.gangs import title
 from models.labels import HOSTNAME
 from models.records import Node, NodePool, Pod, Pool
 from models.specs import PodSpec
+from scheduler.controllers.gangs.members import present_gang
 from scheduler.controllers.nodes.removal import goes_with_its_node, is_kept, kept_until
 from scheduler.controllers.placer import is_ours
 from scheduler.disruption.pod_budgets import PodBudgets
@@ -112,6 +114,8 @@ class Blockers:
             return Blocker("sandbox", f"{pod.name} may have a sandbox's work in it")
         if not is_ours(pod, state):
             return Blocker("another scheduler", f"{pod.name} is for {state.specs[pod.spec].scheduler_name}")
+        if gang := present_gang(pod, state):
+            return Blocker("gang", f"{pod.name} belongs to a gang, {title(gang)}")
         if pod.spec not in self._of_class:
             self._of_class[pod.spec] = self._tie(state.specs[pod.spec])
         if (protection := self._protection(pod)) or not (tie := self._of_class[pod.spec]):

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from models.disruption import Eviction, Move
 from models.records import Node, Pod
 from scheduler.controllers import Controller
+from scheduler.controllers.gangs.members import gang_of
 from scheduler.controllers.nodes.revalidation import objection
 from scheduler.controllers.placer import is_ours
 from scheduler.disruption.pod_budgets import has_left
@@ -112,7 +113,7 @@ class Successors(Controller):
         vacant = {each.name: each for each in awaited if has_left(each, state)}
         # A pod that has come back under its name goes first. In a StatefulSet, no other will do.
         for pod in sorted(pods, key=lambda pod: (pod.name not in vacant, pod.arrival)):
-            if not is_ours(pod, state):
+            if not is_ours(pod, state) or gang_of(pod, state):
                 continue
             own = [vacant[pod.name]] if pod.name in vacant else []
             others = () if controller[1].startswith("StatefulSet/") else vacant.values()

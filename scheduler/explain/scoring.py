@@ -6,7 +6,6 @@ other pods were due, and that leaves no event.
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 
 from models.batches import Batch, Event
 from models.explanations import Contender, Scoring
@@ -47,9 +46,11 @@ def rescore(before: ClusterState, batch: Batch, config: Config, events: Iterable
     """`events` are the batch's, and end with the pod's placement. It uses the state up. Raises Differs."""
     recorded = _placings(events)
     lookout = _Lookout(before, recorded, config)
-    with suppress(_Passed):
+    try:
         engine.decide(before, batch, config, lookout)
-    again = _placings(event for event, _ in before.journal)[: len(recorded)]
+        again = _placings(event for event, _ in before.journal)[: len(recorded)]
+    except _Passed:
+        again = recorded
     if again == recorded and lookout.scoring:
         return lookout.scoring
     for (name, node, decision), now in zip(recorded, again, strict=False):
@@ -77,6 +78,7 @@ class _Lookout:
     def __init__(self, state: ClusterState, recorded: Sequence[_Placing], config: Config) -> None:
         self._state = state
         self._name, self._winner, _ = recorded[-1]
+        self._recorded = recorded
         self._earlier = len(recorded) - 1
         self._config = config
         self._verdict_at: int | None = None  # in the journal
@@ -92,9 +94,10 @@ class _Lookout:
     ) -> None:
         journal = self._state.journal
         if self._verdict_at is not None and len(journal) > self._verdict_at:
-            verdict = journal[self._verdict_at].event
-            if (verdict.type, verdict.name) == ("pod.placed", self._name):
+            # A gang's pod may also be placed in a trial that is undone.
+            if _placings(event for event, _ in journal[: self._verdict_at + 1]) == self._recorded:
                 raise _Passed
+            self._verdict_at = None
         # A pod can be placed twice in a batch, if it loses its node in between.
         if pod.name == self._name and len(_placings(event for event, _ in journal)) == self._earlier:
             self._verdict_at = len(journal)

@@ -22,6 +22,7 @@ def why_not_bought(waiting: Waiting) -> str | None:
         waiting.refusal
         or waiting.packing
         or waiting.retry
+        or waiting.gang
         or had_no_attempt(waiting)
         or BIND_FAILED in waiting.reasons
     ):

@@ -1,6 +1,7 @@
 """From the pods that wait for the packer to a proposal."""
 
 import math
+from collections.abc import Collection
 from copy import copy
 from functools import cache
 from itertools import islice
@@ -35,8 +36,9 @@ _ALONE = "it must share a node with certain other pods, and no new node can hold
 _MOST_TRIES = 4
 
 
-def make_proposal(state: ClusterState, profile: Profile) -> Proposal:
-    proposal, cost = _solve(state, profile, prove=True)
+def make_proposal(state: ClusterState, profile: Profile, names: Collection[str] | None = None) -> Proposal:
+    """For these pending pods, or else for all that wait for the packer."""
+    proposal, cost = _solve(state, profile, names, prove=True)
     pods = [state.all(Pod)[name] for node in proposal.nodes for name in node.pods]
     classes, weights = state.index.classes, _weights(state, proposal)
 
@@ -48,7 +50,7 @@ def make_proposal(state: ClusterState, profile: Profile) -> Proposal:
             for pod in pods:
                 if pod.spec in keys:
                     state.put("pod.updated", replace(pod, spec=keys[pod.spec]))
-            other, price = _solve(state, profile, prove=False)
+            other, price = _solve(state, profile, names, prove=False)
         as_good = other.refusals.keys() == proposal.refusals.keys() and _weights(state, other) == weights
         return (other, price) if as_good else None
 
@@ -72,13 +74,15 @@ def _weights(state: ClusterState, proposal: Proposal) -> dict[str, int]:
     return {pod: weights.get(node.node_pool, 0) for node in proposal.nodes for pod in node.pods}
 
 
-def _solve(state: ClusterState, profile: Profile, *, prove: bool) -> tuple[Proposal, float]:
+def _solve(
+    state: ClusterState, profile: Profile, names: Collection[str] | None, *, prove: bool
+) -> tuple[Proposal, float]:
     settings, fitting = state.settings, Fitting(state, profile)
     refusals: dict[str, str] = {}
     nothing = Proposal(
         state.revision, settings.packer, state.counters.arrivals, (), refusals, market=fitting.market.digest
     )
-    pods = _hopeful(fitting, refusals)
+    pods = _hopeful(state.index.awaiting_packer if names is None else names, fitting, refusals)
     left_out: list[Unit] = []
     for _ in range(_MOST_TRIES):
         units = _units([pod for pod in pods if pod.name not in refusals], fitting, refusals)
@@ -135,11 +139,11 @@ def _worth_another_round(
     }
 
 
-def _hopeful(fitting: Fitting, refusals: dict[str, str]) -> list[Pod]:
+def _hopeful(names: Collection[str], fitting: Fitting, refusals: dict[str, str]) -> list[Pod]:
     """The waiting pods, oldest first, less those that no offer can hold."""
     state, hopeful = fitting.state, []
     causes: dict[PodClass, str | None] = {}
-    waiting = (state.all(Pod)[name] for name in state.index.awaiting_packer)
+    waiting = (state.all(Pod)[name] for name in names)
     for pod in sorted(waiting, key=lambda pod: pod.arrival):
         pod_class = state.index.classes[pod.spec]
         if pod_class not in causes:

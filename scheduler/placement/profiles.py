@@ -6,6 +6,7 @@ from scheduler.framework.context import PlacementContext
 from scheduler.framework.interface import Check, Filter, Veto
 from scheduler.framework.profile import Profile
 from scheduler.framework.refusal import Refusal
+from scheduler.placement.filters.gangs import KeptForGangs
 from scheduler.placement.filters.groups import PlacementGroups
 from scheduler.placement.filters.node_affinity import NodeAffinity, PinnedNodes
 from scheduler.placement.filters.pod_affinity import InterPodAffinity
@@ -46,6 +47,7 @@ FILTERS: tuple[Filter, ...] = (
     PodTopologySpread(),
     InterPodAffinity(),
     PlacementGroups(),
+    KeptForGangs(),
 )
 
 

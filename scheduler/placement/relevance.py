@@ -6,6 +6,7 @@ from operator import attrgetter
 
 from scheduler.framework.context import PlacementContext
 from scheduler.framework.profile import Profile
+from scheduler.placement.filters.gangs import KeptForGangs
 from scheduler.placement.filters.groups import PlacementGroups
 from scheduler.placement.filters.node_affinity import NodeAffinity, PinnedNodes
 from scheduler.placement.filters.pod_affinity import InterPodAffinity
@@ -26,6 +27,7 @@ def _stated(context: PlacementContext, *fields: str) -> bool:
 _MAY_HAVE_A_SAY: dict[type, Callable[[PlacementContext], object]] = {
     PinnedNodes: lambda context: _stated(context, "node_terms"),
     NodeUnschedulable: lambda context: context.nodes.cordoned or context.nodes.closed,
+    KeptForGangs: lambda context: context.state.index.gangs.reservations,
     TaintToleration: lambda context: context.nodes.tainted,
     # An empty list of terms is a rule too: it matches no node.
     NodeAffinity: lambda context: any(

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from models.batches import Changes, Reference
 from models.disruption import EvictionFailure, Interruption, NodePoolPolicy
+from models.gangs import POD_GROUPS
 from models.labels import MADE
 from models.overlays import NodeOverlay
 from models.records import (
@@ -265,7 +266,9 @@ def _carry_over(state: ClusterState, before: Pod, pod: Pod, arrival: int, reques
 
 
 def _delete(cycle: Cycle, request: RequestState, reference: Reference) -> None:
-    record = cycle.state.get(reference.kind, reference.name)
+    # A deletion names no API group.
+    kinds = POD_GROUPS if reference.kind == "PodGroup" else (reference.kind,)
+    record = next(filter(None, (cycle.state.get(kind, reference.name) for kind in kinds)), None)
     if record is None:
         request.warnings.append(f"{reference.kind} {reference.name} was not deleted: there is none.")
     elif isinstance(record, Node):

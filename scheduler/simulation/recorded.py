@@ -36,6 +36,7 @@ Value = TypeVar("Value")
 _SETTING = {
     *("NodeOverlay", "CapacityBuffer", "PodTemplate"),
     "EC2NodeClass",
+    *("PodGroup", "VolcanoPodGroup", "KubernetesPodGroup", "KubernetesWorkload", "Job"),
     *("LimitRange", "RuntimeClass", "ResourceQuota", "ElasticQuota"),
     *("Cluster", "InstanceType", "NodePool", "NodePoolPolicy", "DaemonSet", "PodDisruptionBudget"),
     *("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "Service", "Namespace"),

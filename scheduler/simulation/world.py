@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from models.batches import Changes, Event, Reference
 from models.disruption import Eviction
+from models.gangs import Gang
 from models.labels import ZONE
 from models.records import Node, Pod, Record
 from models.simulations import BilledNode, Stay
@@ -41,6 +42,7 @@ class World:
         self._deleted: list[Reference] = []
         self._reclaimed: list[Reference] = []
         self._returning: set[str] = set()
+        self._held: dict[str, tuple[str, ...]] = {}  # by gang
         self._alive: dict[str, Life] = {}
         self.lives: list[Life] = []
         self.nodes: dict[str, BilledNode] = {}
@@ -74,6 +76,10 @@ class World:
                     self._later(now + self._restart, partial(self._recycle, event.name))
                 elif event.record is None:
                     self._leave(event.name, now)
+            elif event.kind == "Gang":
+                pods.update(dict.fromkeys(self._held.pop(event.name, ())))
+                if isinstance(event.record, Gang):
+                    self._held[event.name] = event.record.held
             elif event.kind == "Node":
                 self._see_node(event, now)
                 if load := self._state.index.loads.get(event.name):
@@ -125,7 +131,7 @@ class World:
         if life is None:
             self.lives.append(life := self._alive.setdefault(name, Life(now)))
         node = state.all(Node).get(pod.node or "")
-        home = node.name if node and not node.planned else None
+        home = node.name if node and not node.planned and name not in state.index.gangs.held else None
         if life.stay and life.stay["node"] != home:
             life.stay["until"], life.stay = now, None
         if home and life.stay is None:

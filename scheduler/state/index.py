@@ -9,10 +9,12 @@ from sortedcontainers import SortedList
 
 from models.admission import LimitRange, RuntimeClass
 from models.disruption import Eviction, Move, NodePoolPolicy, Nomination, PodDisruptionBudget
+from models.gangs import Gang, GangReservation, gang_name, named_gang
 from models.labels import NODE_POOL
 from models.machines import EC2NodeClass, MeasuredSize
 from models.overlays import NodeOverlay
 from models.records import (
+    BatchSandbox,
     Cluster,
     DaemonSet,
     IdleNode,
@@ -31,6 +33,7 @@ from models.specs import PodSpec, digest
 from models.storage import CSIStorageCapacity, PersistentVolume, VolumeAttachment
 from models.workloads import CustomWorkload, HorizontalPodAutoscaler
 from scheduler.state.classes import PodClass, Term, awaited_spec, held_spec
+from scheduler.state.gang_index import GangIndex
 from scheduler.state.load import Load
 from scheduler.state.move_index import MoveIndex, file_timer
 from scheduler.state.move_index import Timers as Timers
@@ -77,6 +80,11 @@ def pool_name(node: Node) -> str | None:
     return node.purchase.node_pool if node.purchase else node.labels.get(NODE_POOL)
 
 
+def declared_name(record: Workload | CustomWorkload | BatchSandbox) -> str:
+    """Of the gang that it declares, or would."""
+    return record.name if isinstance(record, CustomWorkload) else gang_name(record.kind, record.name)
+
+
 class Wait(NamedTuple):
     """Pods of one class that were told the same, apart from the numbers of nodes."""
 
@@ -117,6 +125,7 @@ class ClusterIndex:
         self.by_stem: MultiMap[str, PodClass] = MultiMap()
         self.limit_ranges: MultiMap[str, str] = MultiMap()  # by namespace
         self.workloads = WorkloadIndex()
+        self.gangs = GangIndex()
         self.by_group: MultiMap[str, PodClass] = MultiMap()
         self.by_port: MultiMap[int, PodClass] = MultiMap()
         self.by_claim: MultiMap[tuple[str, str], PodClass] = MultiMap()  # by namespace and claim
@@ -188,6 +197,13 @@ class ClusterIndex:
                 file_timer(self.releases, record.until, record.name, present)
             elif isinstance(record, Workload | CustomWorkload | HorizontalPodAutoscaler):
                 self.workloads.file(record, present)
+                if not isinstance(record, HorizontalPodAutoscaler) and record.gang:
+                    self.gangs.declare(declared_name(record), present)
+            elif type(record) is BatchSandbox:
+                if record.gang:
+                    self.gangs.declare(declared_name(record), present)
+            elif type(record) is Gang or type(record) is GangReservation:
+                self.gangs.file(record, present)
             elif type(record) is Move:
                 self.moves.file_move(record, present)
             elif type(record) is Eviction:
@@ -338,7 +354,12 @@ class ClusterIndex:
             moves.append((pod.node, pod_class, count))
         elif not (pod.stray or pod.backoff or (pod.waiting and pod.waiting.quota)) or not pod.is_parked:
             self.pending.file(pod_class, pod.name, present)
-            if pod.waiting:
+            if pod.waiting and pod.waiting.gang:
+                # A node may well take the pod alone, so the requeue logic could make nothing of its wait.
+                self.gangs.waiting.file(pod.waiting.gang, pod.name, present)
+                if pod.waiting.packing:
+                    _file(self.awaiting_packer, pod.name, present)
+            elif pod.waiting:
                 self._file_wait(pod.name, Wait.of(pod_class, pod.waiting), present)
 
     def _file_wait(self, name: str, wait: Wait, present: bool) -> None:
@@ -379,6 +400,8 @@ class ClusterIndex:
             kind, _, name = spec.controller.partition("/")
             if kind in ("ReplicaSet", "Job"):
                 self.by_stem.file(f"{spec.namespace}/{name.rpartition('-')[0]}", pod_class, present)
+        if gang := named_gang(spec):
+            self.gangs.named.file(gang, pod_class, present)
         for group in pod_class.groups.member:
             self.by_group.file(group, pod_class, present)
         for port in spec.ports:

@@ -20,6 +20,9 @@ class Reader:
         self._skipping = skipping
         self._seen = 0
 
+    def skip(self) -> None:
+        self._seen = len(self._journal)
+
     def unread(self) -> list[Entry]:
         entries = self._journal[max(self._seen, self._skipping.stop) :]
         if self._seen < self._skipping.start:

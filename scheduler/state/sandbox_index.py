@@ -102,6 +102,7 @@ class PoolBook:
         self.wanted = 0
         self.needy: SortedList[Age] = SortedList()
         self.line: SortedList[tuple[int, int, str]] = SortedList()  # the same, by turn and then age
+        self.whole: SortedList[Age] = SortedList()  # all-or-nothing sandboxes, which those three leave out
         # Grouped by what they were last told, so that only those told something else are visited.
         self.told: dict[tuple[str, bool] | None, set[str]] = {}
         self._free: dict[tuple[Stage, str | None], SortedList[Age]] = {}
@@ -180,6 +181,9 @@ class PoolBook:
 
     def tally_need(self, sandbox: BatchSandbox, sign: int) -> None:
         sandbox_age = age(sandbox)
+        if sandbox.gang:
+            _tally_sorted(self.whole, sandbox_age, sign)
+            return
         self.wanted += sign * sandbox.missing
         _tally_sorted(self.needy, sandbox_age, sign)
         _tally_sorted(self.line, (sandbox.turn, *sandbox_age), sign)
@@ -199,6 +203,7 @@ class SandboxIndex:
         self.awaiting_room: dict[str, SortedList[Age]] = {}  # those among them, by each pool that is full
         self.own_pods: dict[str, set[str]] = {}  # by the sandbox that they were made for
         self.demand_by_owner: Counter[str] = Counter()
+        self.with_whole_claims: set[str] = set()  # pools for which an all-or-nothing sandbox waits
         self.expiries: SortedList[tuple[datetime, str]] = SortedList()
         self.restart_deadlines: SortedList[tuple[datetime, str]] = SortedList()
         # The open requests that applied each.
@@ -297,7 +302,9 @@ class SandboxIndex:
         return self._books[pool]
 
     def _close_if_empty(self, pool: str) -> None:
-        if not self._books[pool].size and not self._books[pool].wanted:
+        book = self._books[pool]
+        (self.with_whole_claims.add if book.whole else self.with_whole_claims.discard)(pool)
+        if not (book.size or book.wanted or book.whole):
             del self._books[pool]
 
 

@@ -3,6 +3,7 @@
 from models.configuration import PluginSet, Point, WrittenProfile
 from models.manifests.shapes import Invalid
 from scheduler.framework.profile import Profile
+from scheduler.placement.filters.gangs import KeptForGangs
 from scheduler.placement.filters.groups import PlacementGroups
 from scheduler.placement.filters.node_affinity import PinnedNodes
 from scheduler.placement.filters.spread_defaults import DefaultSpread
@@ -59,6 +60,7 @@ def build_profile(written: WrittenProfile) -> Profile:
         *([PinnedNodes()] if "NodeAffinity" in at("preFilter") else []),
         *(each for name in filtering for each in plugins[name].filters),
         PlacementGroups(),
+        KeptForGangs(),
     )
     scorers = {name: (s, weight or 1) for name, weight in at("score").items() if (s := plugins[name].scorer)}
     return Profile(

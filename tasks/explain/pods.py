@@ -5,6 +5,7 @@ from typing import Literal
 
 from ledger.audit.decisions import Life, Stage
 from models.explanations import Bought, PodExplanation, Scoring, Wait
+from models.gangs import Gang, title
 from models.records import SETTINGS_NAME, Cluster, Node, Pod, Waiting
 from scheduler.controllers.placer import GATED, had_no_attempt
 from scheduler.disruption.preemption.nominations import ROOM_IS_HELD
@@ -58,6 +59,7 @@ def explain_pod(inquiry: Inquiry, name: str) -> PodExplanation:
     else:
         summary = f"is left to another scheduler, {spec.scheduler_name}"
     summary = f"Pod {name} {summary}."
+    summary += _part_in_gang(inquiry, decisive, pod)
     if pod.node != then.node:
         summary += f" That node arrived as {pod.node}."
     if pod.phase:
@@ -78,6 +80,15 @@ def explain_pod(inquiry: Inquiry, name: str) -> PodExplanation:
         "purchase": purchase,
         "move": move,
     }
+
+
+def _part_in_gang(inquiry: Inquiry, decisive: Stage[Pod], pod: Pod) -> str:
+    if not (name := (decisive.event.detail or {}).get("gang")):
+        return ""
+    text = f" It got its node as a member of a gang, {title(name)}."
+    last = Life(inquiry.view, Gang, name).last
+    is_held = last is not None and pod.name in last.record.held and not pod.bound
+    return f"{text} It is not bound until all the gang's nodes are ready." if is_held else text
 
 
 def _may_have_moved(inquiry: Inquiry, pod: Pod) -> bool:
@@ -146,7 +157,7 @@ def _earlier_wait(life: Life[Pod], packed: Stage[Pod]) -> Wait | None:
 def _wait(inquiry: Inquiry, life: Life[Pod], pod: Pod) -> Wait:
     assert pod.waiting is not None
     wait, now = _recorded_wait(pod.waiting), inquiry.view.revision
-    if had_no_attempt(pod.waiting) or pod.is_parked:
+    if had_no_attempt(pod.waiting) or pod.is_parked or pod.waiting.gang:
         return wait
     # The packer's refusal comes later, and the nodes are not asked again for it.
     tried = next((stage for stage in life if stage.event.type == "pod.waiting"), None)
@@ -197,6 +208,11 @@ def _waits(pod: Pod, *, gone: bool) -> str:
         return f"{verb}: its placement could not be carried out" + (
             "" if gone else ", and it will be tried again"
         )
+    if pod.waiting.gang and not pod.waiting.preemption.startswith(ROOM_IS_HELD):
+        told = pod.waiting.refusal.partition(". ")[0] or pod.waiting.verdict.partition(": ")[2]
+        if pod.waiting.packing:
+            told = f"its gang, {title(pod.waiting.gang)}, lacks room, and the packer has yet to answer"
+        return f"{verb}: {told[:1].lower()}{told[1:].removesuffix('.')}"
     if pod.waiting.retry:
         return f"{verb}: an extender stands in its way"
     purchase = "the packer has yet to answer" if pod.waiting.packing else "none can be bought"

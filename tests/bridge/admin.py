@@ -79,6 +79,7 @@ def _definitions():
             "autoscaling.x-k8s.io/v1beta1", "CapacityBuffer", "capacitybuffers"
         ),
         "ElasticQuota": _open_definition("scheduling.x-k8s.io/v1alpha1", "ElasticQuota", "elasticquotas"),
+        "PodGroup": _open_definition("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups"),
         "Pool": _open_definition("sandbox.opensandbox.io/v1alpha1", "Pool", "pools"),
         "BatchSandbox": _open_definition("sandbox.opensandbox.io/v1alpha1", "BatchSandbox", "batchsandboxes"),
     }

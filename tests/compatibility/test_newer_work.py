@@ -36,7 +36,7 @@ TABLES = ("requests", "proposals", "batches", "clusters", "leases", "trials")
 
 
 NEWER_WORK = {
-    "a request's kind": edit("requests", "changes", '"Pod"', '"PodGroup"', "status = 'queued'"),
+    "a request's kind": edit("requests", "changes", '"Pod"', '"FromALaterRelease"', "status = 'queued'"),
     "a request's field": edit("requests", "changes", '"spec"', '"gang":"g","spec"', "status = 'queued'"),
     "a proposal's field": edit("proposals", "proposal", '"packer"', '"moves":[1],"packer"'),
     "a state row's kind": "UPDATE objects SET kind = 'FromALaterRelease'",

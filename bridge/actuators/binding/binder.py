@@ -136,6 +136,8 @@ class Binder:
         elif not takes_pods(self._context, record.node):
             self._held[record.node].add(name)
             self._notices.waits(name)
+        elif name in self._context.ledger.held_for:
+            self._notices.waits(name)
         elif await self._has_volumes(name, unbound, record, record.node):
             await self._bind(name, unbound, record, record.node)
 

@@ -7,6 +7,7 @@ from bridge.actuators.context import Context
 from bridge.kube.client import KubeError
 from bridge.kube.kinds import RESOURCES, Object
 from models.disruption import Nomination
+from models.gangs import INCOMPLETE, title
 from models.records import Node, Pod
 
 # Karpenter and the cluster autoscaler buy a node for every pod that has this reason.
@@ -87,6 +88,8 @@ def standing(context: Context, name: str, uid: str) -> Notice | None:
     record = record_of(context, name, uid)
     if record is None:
         return None
+    if record.node and takes_pods(context, record.node) and (gang := context.ledger.held_for.get(name)):
+        return Notice("WaitingForGang", f"Waiting for the other nodes of its gang, {title(gang)}")
     if record.node is not None:
         return None if takes_pods(context, record.node) else _awaiting_node(context, record.node)
     if record.backoff and record.backoff.until:
@@ -102,6 +105,8 @@ def standing(context: Context, name: str, uid: str) -> Notice | None:
     if waiting.retry and not waiting.reasons:  # an extender failed, which no new node would cure
         return Notice(_ERROR, waiting.message)
     nomination = context.ledger.get(Nomination, name)
+    if INCOMPLETE in waiting.reasons:  # no new node would cure that either
+        return Notice("WaitingForGang", waiting.message)
     reason = "NoNodeFits" if context.options.node_claims else UNSCHEDULABLE
     return Notice(reason, waiting.message, nominated=nomination.node if nomination else "")
 

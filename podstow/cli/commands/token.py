@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -143,7 +143,7 @@ def _claimant(
     from models.manifests import fields
     from models.moments import is_age, parse_moment
 
-    def checked(option: str, text: str, shape: object, what: str) -> str:
+    def checked(option: str, text: str, shape: Any, what: str) -> str:
         with suppress(ValidationError):
             if TypeAdapter(shape).validate_python(text):
                 return text

@@ -46,6 +46,7 @@ def buy(cycle: Cycle, proposal: Proposal) -> None:
     is_unchanged = state.revision == proposal.revision and not state.journal
     repriced = not is_unchanged and proposal.market != fitting.market.digest
     asked = {name for name in state.index.awaiting_packer if pods[name].arrival <= proposal.arrivals}
+    asked = asked.difference(proposal.deferred, *state.index.gangs.waiting.values())
     groups, unclaimed = [], set(asked)
     for nodes in proposal.groups:
         group = []
@@ -90,6 +91,30 @@ def plan_group(cycle: Cycle, nodes: Sequence[ProposedNode], proposal: Proposal) 
     planned = _plan_nodes(cycle, fitting, kept[0], proposal, None)
     narrow_to_limits(cycle.state, fitting.market)
     return planned
+
+
+def buy_whole(cycle: Cycle, profile: Profile, proposal: Proposal, detail: dict[str, str]) -> str | None:
+    """Buy all its nodes for those of their pods that still have none. Call it in a trial.
+
+    None if that is done. Otherwise it gives an extender's objection, or else the empty text.
+    """
+    state, group = cycle.state, []
+    fitting, pods = Fitting(state, profile), state.all(Pod)
+    for node in proposal.nodes:
+        if tenants := [name for name in node.pods if pods[name].node is None]:
+            options = node.options if len(tenants) == len(node.pods) else None
+            group.append(_Order(fitting.market.find(node), tenants, options or None))
+    if not group:
+        return None
+    repriced = proposal.market != fitting.market.digest
+    if not (kept := _affordable(fitting, [group], repriced)):
+        return ""
+    planned = _plan_nodes(cycle, fitting, kept[0], proposal, None if repriced else proposal.lower_bound)
+    objections: dict[str, Waiting] = {}
+    if _move_in(cycle, profile, planned, kept[0], objections, detail):
+        return next((each.refusal or each.verdict for each in objections.values()), "")
+    narrow_to_limits(state, fitting.market)
+    return None
 
 
 def _without(group: _Group, failed: set[str]) -> _Group:
@@ -224,7 +249,12 @@ def _plan(cycle: Cycle, node: Node, tenants: list[str]) -> Node:
 
 
 def _move_in(
-    cycle: Cycle, profile: Profile, nodes: list[Node], orders: list[_Order], objections: dict[str, Waiting]
+    cycle: Cycle,
+    profile: Profile,
+    nodes: list[Node],
+    orders: list[_Order],
+    objections: dict[str, Waiting],
+    detail: dict[str, str] | None = None,
 ) -> set[str]:
     """Put each pod on its node if the filters and extenders agree, and return those that they refuse.
 
@@ -249,7 +279,7 @@ def _move_in(
             objections[pod.name] = objection
             failed.add(pod.name)
         else:
-            state.assign("pod.packed", ((pod, node, None),))
+            state.assign("pod.packed", ((pod, node, None),), detail=detail)
         return True
 
     lines = line_up(

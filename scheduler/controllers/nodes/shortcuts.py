@@ -2,6 +2,7 @@
 
 from models.records import Node, Pod
 from scheduler.controllers import Controller
+from scheduler.controllers.gangs.members import present_gang
 from scheduler.controllers.nodes.revalidation import best_node
 from scheduler.framework.context import PlacementContext
 from scheduler.framework.cycle import Cycle
@@ -58,5 +59,5 @@ class Shortcuts(Controller):
                 and required.isdisjoint(each.groups.member)
                 and not any(context.terms_about(each, index.affinities))
             }
-            found += [pod for pod in pods if pod.spec in free and not pod.bound]
+            found += [pod for pod in pods if pod.spec in free and not (pod.bound or present_gang(pod, state))]
         return sorted(found, key=lambda pod: (-priority(state.specs[pod.spec], state), pod.arrival))

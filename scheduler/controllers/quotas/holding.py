@@ -45,7 +45,9 @@ def withdraw_excess(cycle: Cycle) -> None:
         caps = ((team.cap(name), used) for name, used in book.charged.items())
         if not all_over and all(cap is None or used <= cap for cap, used in caps):
             continue
-        promised = map(state.all(Pod).get, book.for_packer | book.nominated)
+        # A gang asks its quota itself, whenever it is about to get nodes.
+        alone = book.for_packer.difference(*state.index.gangs.waiting.values())
+        promised = map(state.all(Pod).get, alone | book.nominated)
         pods = sorted(
             (pod for pod in promised if pod and pod.waiting and not pod.held_by), key=_arrival, reverse=True
         )

@@ -70,6 +70,12 @@ class PodMaker:
             self._of_pool(pool, request), self.causes.of_growth(pool.name, count), requests.values(), detail
         )
 
+    def for_whole_claim(self, pool: Pool, sandbox: BatchSandbox, count: int) -> None:
+        requests = [*self._requests(Pool, pool.name), *self._requests(BatchSandbox, sandbox.name)]
+        detail = {"pool": pool.name, "claims": [sandbox.name], "claim_count": 1}
+        causes: list[Claim | None] = [Claim(sandbox.name, sandbox.request)] * count
+        self._make(self._of_pool(pool, sandbox.request), causes, requests, detail)
+
     def successor(self, pool: Pool, move: str) -> str:
         """One more pod, to stand in for a spare one that the move removes."""
         return self._make(self._of_pool(pool, None), [None], (), {"pool": pool.name, "move": move})[0]

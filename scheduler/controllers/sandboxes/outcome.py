@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from models.records import BatchSandbox, Pod
 from models.results import Allocation, Unschedulable
 from scheduler.controllers.sandboxes.holdings import endpoint
+from scheduler.controllers.sandboxes.shortage import POOL_TOO_SMALL
 from scheduler.framework.cycle import RequestState
 from scheduler.state import ClusterState
 from scheduler.state.sandbox_index import ANY_POOL
@@ -26,7 +27,8 @@ def report(state: ClusterState, request: RequestState) -> tuple[list[Allocation]
     unschedulable: list[Unschedulable] = []
     for sandbox in _sandboxes(state, request):
         waiting = sandbox.waiting
-        if waiting and sandbox.pool is None and sandbox.pool_ref == ANY_POOL:
+        is_poolless = waiting is not None and sandbox.pool is None and sandbox.pool_ref == ANY_POOL
+        if waiting and (is_poolless or POOL_TOO_SMALL in waiting.reasons):
             unschedulable.append(
                 Unschedulable(
                     kind=sandbox.kind,
@@ -35,7 +37,7 @@ def report(state: ClusterState, request: RequestState) -> tuple[list[Allocation]
                     reasons=dict(waiting.reasons),
                 )
             )
-        else:
+        if not is_poolless:
             allocations.append(
                 Allocation(
                     sandbox=sandbox.name,

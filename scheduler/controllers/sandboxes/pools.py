@@ -6,16 +6,18 @@ from itertools import chain, islice
 from msgspec.structs import replace
 
 from models.disruption import Eviction
+from models.gangs import gang_name
 from models.records import BatchSandbox, Pod, Pool, PoolStatus, Waiting
 from scheduler.controllers.sandboxes.allocation import allocate
 from scheduler.controllers.sandboxes.holdings import delete_pods, receive, tell
 from scheduler.controllers.sandboxes.making import PodMaker
 from scheduler.controllers.sandboxes.recycling import recycle_released
-from scheduler.controllers.sandboxes.shortage import no_such_pool, pool_shortage
+from scheduler.controllers.sandboxes.shortage import behind, no_such_pool, pool_shortage, whole_shortage
 from scheduler.controllers.sandboxes.sizing import Census, allowance, resize
+from scheduler.controllers.sandboxes.whole_claims import Growth, growth_of, holding_up, share_of, whole_claims
 from scheduler.framework.cycle import Cycle
 from scheduler.state import ClusterState
-from scheduler.state.sandbox_index import PoolBook, Role, gist, unready_stages, usable_stages
+from scheduler.state.sandbox_index import Age, PoolBook, Role, Stage, age, gist, unready_stages, usable_stages
 
 
 class PoolPass:
@@ -36,7 +38,10 @@ class PoolPass:
     def run(self) -> None:
         journal_length = len(self._state.journal)
         self._evict()
-        self._allocate()
+        if self._book.whole:
+            self._allocate_in_order()
+        else:
+            self._allocate()
         if self._book.count(Role.RELEASED):
             # The next pass may hand these out, so growing now could make pods that nobody needs.
             recycle_released(self._cycle, self._pool)
@@ -49,16 +54,33 @@ class PoolPass:
         for name in self._book.names(Role.UNWANTED):
             delete_pods(self._state, [name], "finished" if self._state.all(Pod)[name].phase else "evicted")
 
-    def _allocate(self) -> None:
+    def _allocate_in_order(self) -> None:
+        """An all-or-nothing sandbox has its turn after those that are older."""
+        state = self._state
+        first = holding_up(state, self._pool, self._cycle.now)
+        for sandbox in whole_claims(state, self._pool.name):
+            if not self._book.count_free(self._usable):
+                return
+            self._allocate(before=age(sandbox))
+            is_enough = sandbox.missing <= self._book.count_free(self._usable)
+            if is_enough and (share := share_of(sandbox, self._spare(), state)):
+                receive(state, sandbox, share)
+                first = holding_up(state, self._pool, self._cycle.now) if sandbox is first else first
+            elif sandbox is first:
+                return
+        self._allocate()
+
+    def _allocate(self, before: Age | None = None) -> None:
         book, sandboxes = self._book, self._state.all(BatchSandbox)
-        if not book.wanted:
+        if not book.wanted or (before and book.needy[0] > before):
             return
         allocator = self._state.settings.allocator
         pods = list(islice(self._spare(), book.wanted))
         # Under either allocator, n pods reach no further than the first n sandboxes.
-        needs = {
-            name: sandboxes[name].missing for name in islice(book.in_serving_order(allocator), len(pods))
-        }
+        line = (
+            name for name in book.in_serving_order(allocator) if not before or age(sandboxes[name]) < before
+        )
+        needs = {name: sandboxes[name].missing for name in islice(line, len(pods))}
         # Whoever gets a pod goes to the back of the line, so the next pass takes up the round from here.
         turns = {pod: cycle for cycle, pod in enumerate(pods, book.last_turn + 1)}
         for name, share in allocate(allocator, pods, needs).pods.items():
@@ -90,8 +112,28 @@ class PoolPass:
             surge=len(self._state.index.moves.surges.of(self._pool.name)),
         )
 
+    def _grow_whole(self) -> Growth | None:
+        """All at once, whatever the pool's pace, so that the nodes can be bought together."""
+        state, book = self._state, self._book
+        growth = growth_of(state, self._pool) if book.whole else None
+        if state.index.gangs.waiting:
+            # Pods that were made for another such sandbox would now be bought for one by one.
+            own = gang_name("BatchSandbox", growth.sandbox.name) if growth else ""
+            pods = map(state.all(Pod).__getitem__, book.oldest_free((Stage.PACKING, Stage.UNSCHEDULABLE)))
+            if stale := [pod.name for pod in pods if pod.waiting and pod.waiting.gang not in ("", own)]:
+                delete_pods(state, stale, "excess")
+                growth = growth and growth_of(state, self._pool)
+        if growth:
+            delete_pods(state, [pod.name for pod in growth.excess], "excess")
+            if growth.missing:
+                self._maker.for_whole_claim(self._pool, growth.sandbox, growth.missing)
+        return growth
+
     def _resize(self) -> None:
+        growth = self._grow_whole()
         pool, book, census = self._pool, self._book, self._census()
+        if growth:
+            census = census._replace(unready=census.unready - len(growth.for_claim))
         revision = pool.template.revision
         room = max(0, allowance(pool.update_pace, census.live) - census.unready)
         outdated_ready = list(islice(book.oldest_free(self._usable, not_on=revision), room))
@@ -100,6 +142,8 @@ class PoolPass:
             pool, census._replace(spare=census.spare - len(outdated_ready), outdated=len(outdated))
         )
         delete_pods(self._state, outdated[: change.delete_outdated], "outdated")
+        if growth:
+            return
         if change.delete_excess:
             unheld = chain(self._book.newest_free(self._unready), self._book.newest_free(self._usable))
             delete_pods(self._state, list(islice(unheld, change.delete_excess)), "excess")
@@ -117,13 +161,25 @@ class PoolPass:
             updated=book.revisions[revision],
         )
         self._state.put("pool.status", status)
-        if book.wanted:
+        if book.whole:
+            self._tell_all()
+        elif book.wanted:
             _tell_needy(self._state, book, pool_shortage(self._state, self._pool, book))
+
+    def _tell_all(self) -> None:
+        state, pool, book = self._state, self._pool, self._book
+        growth, first = growth_of(state, pool), holding_up(state, pool, self._cycle.now)
+        usual = pool_shortage(state, pool, book)
+        for sandbox in whole_claims(state, pool.name):
+            tell(state, sandbox, whole_shortage(state, pool, sandbox, growth))
+        _tell_needy(state, book, behind(pool, first, usual.packing) if first else usual)
 
 
 def tend_missing_pool(state: ClusterState, name: str) -> None:
     """Pods that name a pool which does not exist are left alone, for it may yet be applied."""
     _tell_needy(state, state.sandbox_index.book(name), no_such_pool(name))
+    for sandbox in whole_claims(state, name):
+        tell(state, sandbox, no_such_pool(name))
 
 
 def _tell_needy(state: ClusterState, book: PoolBook, waiting: Waiting) -> None:

@@ -26,6 +26,7 @@ from scheduler.controllers.sandboxes.making import PodMaker
 from scheduler.controllers.sandboxes.pools import PoolPass, tend_missing_pool
 from scheduler.controllers.sandboxes.recycling import end_restarts
 from scheduler.controllers.sandboxes.standalone import tend_standalone
+from scheduler.controllers.sandboxes.whole_claims import can_never_fit, crowded_out, whole_claims, window_end
 from scheduler.framework.cycle import Cycle
 from scheduler.state import ClusterState
 from scheduler.state.index import earliest
@@ -54,10 +55,20 @@ class Sandboxes(Controller):
         self._index = cycle.state.sandbox_index
         self._reader = Reader(cycle.state.journal)
         self._maker = PodMaker(cycle)
-        self._agenda = _Agenda()
+        # Whether such a sandbox holds up the later ones changes with time alone.
+        self._agenda = _Agenda(pools={sandbox.pool or "" for sandbox in self._crowded_out()})
 
     def wake_at(self) -> datetime | None:
-        return earliest(self._index.expiries, self._index.restart_deadlines)
+        timer = earliest(self._index.expiries, self._index.restart_deadlines)
+        windows = (window_end(sandbox, self._cycle.now) for sandbox in self._crowded_out())
+        return min(filter(None, (timer, *windows)), default=None)
+
+    def _crowded_out(self) -> Iterator[BatchSandbox]:
+        """All-or-nothing sandboxes that wait for others to end, while yet others wait too."""
+        for name in self._index.with_whole_claims:
+            book, pool = self._index.book(name), self._state.all(Pool).get(name)
+            if pool and (book.wanted or len(book.whole) > 1) and (sandbox := crowded_out(self._state, pool)):
+                yield sandbox
 
     def step(self) -> None:
         state, sandboxes = self._state, self._state.all(BatchSandbox)
@@ -188,8 +199,7 @@ class Sandboxes(Controller):
         pool, index = self._state.all(Pool).get(name), self._index
         # Format 1 did not say which pools those were, so such sandboxes are filed under their namespace.
         for line in merge(*(_onwards(index.awaiting_room, key) for key in (name, namespace_of(name)))):
-            book = index.book(name)
-            if pool is None or (room := pool.pool_max - book.held - book.wanted) <= 0:
+            if pool is None or (room := pool.pool_max - _promised(self._state, pool)) <= 0:
                 return
             if self._state.all(BatchSandbox)[line[1]].replicas <= room:
                 yield line
@@ -208,12 +218,18 @@ def _onwards(lines: Mapping[str, SortedList[Age]], key: str) -> Iterator[Age]:
         yield last
 
 
+def _promised(state: ClusterState, pool: Pool) -> int:
+    book = state.sandbox_index.book(pool.name)
+    whole = whole_claims(state, pool.name) if book.whole else ()
+    return book.held + book.wanted + sum(each.missing for each in whole if not can_never_fit(each, pool))
+
+
 def pool_candidates(state: ClusterState, sandbox: BatchSandbox) -> list[Candidate]:
     """Pods that a pool owes count as allocated, or a burst of claims would all pick the same pool."""
     index, candidates = state.sandbox_index, []
     for name in sorted(index.pools.get(namespace_of(sandbox.name), ())):
         book = index.book(name)
-        promised = book.held + book.wanted
+        promised = _promised(state, state.all(Pool)[name])
         candidates.append(Candidate(state.all(Pool)[name], max(book.total, promised), promised))
     return candidates
 

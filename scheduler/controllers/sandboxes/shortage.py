@@ -5,10 +5,12 @@ The words hold no running counts, or each claim would rewrite every sandbox that
 
 from collections.abc import Iterable
 
-from models.records import Pod, Pool, Waiting
+from models.records import BatchSandbox, Pod, Pool, Waiting
+from scheduler.controllers.sandboxes.whole_claims import Growth, can_never_fit, gang_record
 from scheduler.state import ClusterState
 from scheduler.state.sandbox_index import PoolBook, Role, Stage, unready_stages
 
+POOL_TOO_SMALL = "PoolTooSmall"
 NO_SOURCE = Waiting("It has neither a poolRef nor a template.", {"NoTemplate": 1})
 
 
@@ -39,3 +41,28 @@ def pool_shortage(state: ClusterState, pool: Pool, book: PoolBook) -> Waiting:
     if is_full and book.wanted > coming:
         return Waiting(f"{full.verdict} {waiting.verdict}", full.reasons | waiting.reasons, waiting.packing)
     return waiting
+
+
+def behind(pool: Pool, sandbox: BatchSandbox, packing: bool) -> Waiting:
+    verdict = f"Pool {pool.name} serves the all-or-nothing sandbox {sandbox.name} first."
+    return Waiting(verdict, {"BehindAllOrNothing": 1}, packing)
+
+
+def whole_shortage(state: ClusterState, pool: Pool, sandbox: BatchSandbox, growth: Growth | None) -> Waiting:
+    """For an all-or-nothing sandbox."""
+    needs, most = (
+        f"It needs {len(sandbox.pods) + sandbox.missing} pods at once",
+        f"poolMax is {pool.pool_max}",
+    )
+    if can_never_fit(sandbox, pool):
+        return Waiting(f"{needs}, and pool {pool.name} is too small: {most}.", {POOL_TOO_SMALL: 1})
+    if growth is None or state.sandbox_index.book(pool.name).held + sandbox.missing > pool.pool_max:
+        return Waiting(f"{needs}, and others hold too many of pool {pool.name}: {most}.", {"PoolFull": 1})
+    waiting = pods_not_usable(f"Pool {pool.name}'s", [*growth.for_claim, *growth.for_others])
+    if growth.sandbox.name == sandbox.name:
+        return waiting
+    if (record := gang_record(sandbox, state)) and record.refusal:
+        return Waiting(
+            f"Pool {pool.name}'s pods are unschedulable: {record.refusal}", {"PodsUnschedulable": 1}
+        )
+    return behind(pool, growth.sandbox, waiting.packing)

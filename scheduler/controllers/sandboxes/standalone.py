@@ -14,7 +14,9 @@ def tend_standalone(state: ClusterState, sandbox: BatchSandbox, maker: PodMaker)
     journal_length = len(state.journal)
     coming = _prune(state, sandbox)
     usable = usable_stages(state.settings)
-    if arrived := [pod.name for pod in coming if Stage.of(pod) in usable]:
+    arrived = [pod.name for pod in coming if Stage.of(pod) in usable]
+    is_whole = sandbox.gang is not None and sandbox.gang.minimum is None
+    if arrived and not (is_whole and len(arrived) < sandbox.missing):
         receive(state, sandbox, arrived)
     if sandbox.template is not None and sandbox.missing > len(coming):
         maker.for_sandbox(sandbox, sandbox.template, sandbox.missing - len(coming))

@@ -62,7 +62,7 @@ class Appraiser:
         state = self._state
         node = state.all(Node).get(pod.node or "")
         is_starting = node is not None and node.planned and state.settings.readiness == "Reported"
-        return is_starting or pod.name in self.just_placed
+        return is_starting or pod.name in self.just_placed or pod.name in state.index.gangs.held
 
     def is_free(self, pod: Pod) -> bool:
         """Its room can be had without another eviction."""

@@ -1,5 +1,6 @@
 """Gives the waiting pods their turn to preempt, the most important first."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import cache
 
@@ -8,11 +9,12 @@ from msgspec.structs import replace
 from models.records import InstanceType, OpenRequest, Pod
 from scheduler.controllers import Controller
 from scheduler.controllers.quotas.holding import tell
+from scheduler.disruption.preemption.gangs import WaitingGangs
 from scheduler.disruption.preemption.nominations import is_nominated
 from scheduler.disruption.preemption.preempting import NOT_ELIGIBLE, Preempter
 from scheduler.framework.context import PlacementContext
 from scheduler.framework.cycle import Cycle, RequestState
-from scheduler.framework.priority import never_preempts
+from scheduler.framework.priority import never_preempts, priority
 from scheduler.framework.runtime import Framework
 from scheduler.placement.changes import Changes
 from scheduler.placement.quotas import quota_refusal, turn
@@ -42,19 +44,31 @@ class Preemption(Controller):
             return
         entries = self._reader.unread()
         self._report(entries)
-        if entries and state.index.waits:
-            preempter = Preempter(self._cycle)
-            for pods in self._due(entries, preempter):
+        if entries and (state.index.waits or state.index.gangs.waiting):
+            preempter, (untold, changed) = Preempter(self._cycle), self._news(entries)
+            rule = preempter.policy.rule
+            gangs = WaitingGangs(
+                self._cycle, lambda pod: pod in untold or bool(rule.nodes(pod, changed)), self._tell
+            )
+            for pods in self._due(entries, untold, changed, preempter):
+                if gangs.serve(down_to=priority(state.specs[pods[0].spec], state)):
+                    preempter.start_afresh()
                 self._serve(pods, preempter)
+            gangs.serve(down_to=-math.inf)
 
     def _waiting(self) -> Iterator[Pod]:
         pods = self._state.all(Pod)
         return (pods[name] for names in self._state.index.waits.values() for name in names)
 
-    def _due(self, entries: list[Entry], preempter: Preempter) -> Iterator[list[Pod]]:
+    def _due(
+        self,
+        entries: list[Entry],
+        untold: set[PodClass],
+        changed: frozenset[str] | None,
+        preempter: Preempter,
+    ) -> Iterator[list[Pod]]:
         """Class by class: the pods that have had no answer, and those that a change may have helped."""
         state, index, pods = self._state, self._state.index, self._state.all(Pod)
-        untold, changed = self._news(entries)
         rule, is_affected = preempter.policy.rule, self._affected_from_afar(entries)
         due: dict[PodClass, list[Pod]] = {}
         afresh = set(untold)  # the classes for which any node may have a new answer

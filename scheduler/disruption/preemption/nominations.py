@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from models.disruption import Eviction, Nomination
 from models.records import Node, Pod, Waiting
 from scheduler.controllers import Controller
+from scheduler.controllers.gangs.members import gang_of
 from scheduler.controllers.nodes.revalidation import objection
 from scheduler.controllers.placer import is_ours
 from scheduler.disruption.moves import call_off
@@ -63,7 +64,7 @@ def adopt_nominations(cycle: Cycle, request: RequestState, names: Iterable[str])
                     f"Pod {pod.name}: preemption is off, so status.nominatedNodeName is not honoured"
                 )
         # For a pod that has had an attempt, it is only the echo of our own nomination.
-        elif pod.waiting is None and not state.index.classes[pod.spec].is_held_back:
+        elif not (pod.waiting or state.index.classes[pod.spec].is_held_back or gang_of(pod, state)):
             there = map(state.all(Pod).__getitem__, state.index.loads.get(pod.nominated, NO_LOAD).pods)
             leaving = sorted(each.name for each in there if is_leaving(each, state))
             nominate(
@@ -124,6 +125,15 @@ def _lapse(state: ClusterState, nominations: list[Nomination], cause: str) -> No
                 state.put("pod.updated", replace(pod, waiting=None), pod.request, {"cause": cause})
 
 
+def _would_split_a_gang(state: ClusterState, group: list[Nomination]) -> bool:
+    """Whether some victims have left, so that those of a gang that have not may no longer be spared."""
+    victims = [state.all(Eviction).get(name) for each in group for name in each.victims]
+    staying = [
+        each.name for each in victims if each and each.phase == "Evicting" and not has_left(each, state)
+    ]
+    return len(staying) < len(victims) and any(gang_of(state.all(Pod)[name], state) for name in staying)
+
+
 def _stays(pod: object, state: ClusterState) -> tuple[str, bool] | None:
     """The node on which a pod takes room, and whether it is on its way out."""
     return (pod.node, is_leaving(pod, state)) if type(pod) is Pod and pod.node and not pod.phase else None
@@ -167,6 +177,8 @@ class Nominations(Controller):
                     hopeful.update(index.awaiting_victim.of(event.name))
             elif event.kind == "Node":
                 nodes.add(event.name)
+            elif event.kind == "Gang":
+                doubted.update(index.nominated_together.of(event.name))
             elif event.kind == "Nomination":
                 if type(before) is Nomination:
                     nodes.add(before.node)
@@ -189,6 +201,8 @@ class Nominations(Controller):
             return None if pod.nominated == nomination.node else "its scheduler has withdrawn the nomination"
         if preemption(state) == "Never":
             return "preemption is off"
+        if nomination.group and nomination.name not in state.index.gangs.held:
+            return "its gang has given up"
         node = state.all(Node).get(nomination.node)
         if nomination.node and node is None:
             return f"node {nomination.node} is gone"
@@ -196,6 +210,8 @@ class Nominations(Controller):
 
     def _seat_or_lapse(self, group: list[Nomination]) -> None:
         state = self._state
+        if _would_split_a_gang(state, group):
+            return
         with state.trial() as trial:
             if self._seat(group) is None:
                 for each in group:

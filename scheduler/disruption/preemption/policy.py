@@ -8,6 +8,7 @@ from models.disruption import Eviction
 from models.quotas import ElasticQuota
 from models.records import Node, Pod, Pool
 from scheduler.disruption.preemption.teams import Teams
+from scheduler.disruption.preemption.whole_gangs import WholeGangs
 from scheduler.framework.priority import priority
 from scheduler.state import ClusterState
 from scheduler.state.classes import PodClass
@@ -62,6 +63,8 @@ class Policy(NamedTuple):
     rule: VictimRule
     # Given one node's possible victims, most important first. No pod may be in two units.
     units: Callable[[list[Pod]], Iterable[Unit]] = each_alone
+    # Adds those that may not stay once these have gone.
+    completed: Callable[[Iterable[Pod]], Unit] = tuple
 
     @property
     def is_local(self) -> bool:
@@ -70,7 +73,11 @@ class Policy(NamedTuple):
 
 
 def policy_of(state: ClusterState) -> Policy:
-    return Policy(Teams(state) if state.all(ElasticQuota) else LowerPriority(state))
+    rule: VictimRule = Teams(state) if state.all(ElasticQuota) else LowerPriority(state)
+    if not state.index.gangs:
+        return Policy(rule)
+    gangs = WholeGangs(state, rule, lambda pod: is_protected(pod, state))
+    return Policy(gangs, gangs.units, gangs.completed)
 
 
 def is_leaving(pod: Pod, state: ClusterState) -> bool:

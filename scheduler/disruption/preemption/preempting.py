@@ -53,11 +53,15 @@ class Preempter:
                         return NOT_ELIGIBLE
                     if found is None:
                         return search.why_not()
-                    choices.append(Choice(pod, found.node, found.victims))
+                    choices.append(Choice(pod, found.node, self.policy.completed(found.victims)))
             return choices
         finally:
             if len(pods) > 1:  # what was learnt in the trial no longer holds
                 appraiser.budgets, self._last = PodBudgets(state), None
+
+    def start_afresh(self) -> None:
+        """Another has preempted meanwhile."""
+        self._appraiser, self._last = Appraiser(self._cycle), None
 
     def carry_out(self, choices: Sequence[Choice], group: str = "", quota: str = "") -> None:
         """Evict the victims. The pods are placed if all are gone at once, and otherwise nominated.

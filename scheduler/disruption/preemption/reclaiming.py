@@ -8,6 +8,7 @@ from models.disruption import Nomination
 from models.quotas import ElasticQuota
 from models.records import InstanceType, Pod, Waiting
 from scheduler.controllers import Controller
+from scheduler.controllers.gangs.members import gang_of
 from scheduler.disruption.preemption.candidates import Appraiser
 from scheduler.disruption.preemption.policy import Unit, is_leaving, is_protected
 from scheduler.disruption.preemption.preempting import Choice, Preempter
@@ -86,6 +87,8 @@ class Reclaiming(Controller):
     def _reclaim(self, held: Pod) -> bool:
         """Evicts only if the pod then has room, or a node can be bought for it."""
         state, quota = self._state, held.held_by
+        if gang_of(held, state):
+            return False
         with state.trial() as trial:
             pod = replace(held, waiting=Waiting(f"{quota} allows it once its victims have left"))
             state.put("pod.retrying", pod, pod.request)
@@ -147,7 +150,11 @@ class Reclaiming(Controller):
             if shares.refusal(spec):
                 count(unit, -1)
                 victims += unit
-        return victims
+        policy, running = self._preempter.policy, [*going, *(each for each in victims if each.node)]
+        whole = list(policy.completed(running))
+        if len(whole) > len(running) and policy.rule.victims(state.index.classes[pod.spec], whole) != whole:
+            return None
+        return victims + whole[len(running) :]
 
     def _units(self, pod: Pod, charged: list[Pod], going: Sequence[Pod], shares: Shares) -> Iterator[Unit]:
         """The cheapest first: those that have not run, then borrowers, and last what breaks a budget."""

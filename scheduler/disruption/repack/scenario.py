@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from models.batches import Changes
 from models.disruption import EvictionFailure, Interruption
+from models.gangs import POD_GROUPS, GangRule, PodGroup, declarer, named_gang
 from models.labels import ARCH, CAPACITY_TYPE, REGION, ZONE
 from models.quotas import ElasticQuota
 from models.records import (
@@ -42,6 +43,15 @@ _IGNORED = (
 )
 
 
+def _started_pod_groups(dump: Dump) -> Iterator[Record]:
+    """Their pods run already, so only a domain still binds them. A dump may well leave the groups out."""
+    given = {(each.kind, each.name): each for each in dump.changes.apply if isinstance(each, PodGroup)}
+    for kind, name in sorted({declarer(named_gang(spec)) for spec in dump.specs.values()}):
+        if kind in POD_GROUPS:
+            found = given.get((kind, name))
+            yield POD_GROUPS[kind](name, GangRule(1, found.gang.same if found else ""))
+
+
 class Scenario:
     def __init__(self, dump: Dump) -> None:
         self._dump = dump
@@ -67,7 +77,8 @@ class Scenario:
         ]
         self._setting: list[Record] = [
             replace(dump.settings, readiness="Assumed", expand_workloads=False, consolidation="Never"),
-            *(each for each in dump.changes.apply if not isinstance(each, _REWRITTEN | _IGNORED)),
+            *(each for each in dump.changes.apply if not isinstance(each, _REWRITTEN | _IGNORED | PodGroup)),
+            *_started_pod_groups(dump),
             *self._filled_in,
         ]
 

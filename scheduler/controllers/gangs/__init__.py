@@ -1,0 +1,1 @@
+"""Pods that are placed and bought for together or not at all."""
