@@ -20,7 +20,7 @@ _MANUAL = frozenset({"/docs", "/openapi.json"})
 _PAGE_FILE = re.compile(r"/|/web(/[a-z-]{1,40}){1,2}\.(js|css|svg)")
 _OF_ONE_CLUSTER = re.compile(r"/v1/clusters/([^/]+)")
 # These span clusters, and each leaves out what `visible_clusters` does not name.
-_FILTERED = re.compile(r"/v1/clusters/?|/v1/requests/[^/]+|/v1/status|/metrics")
+_FILTERED = re.compile(r"/v1/clusters/?|/v1/requests/[^/]+|/v1/status|/v1/cost|/metrics")
 # All that a claim token may call. Each of these routes leaves out what is not the token's own.
 _FOR_CLAIMS = re.compile(
     r"POST /v1/clusters/[^/]+/requests|GET /v1/requests/[^/]+"

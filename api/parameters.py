@@ -184,8 +184,8 @@ def _parsed(field: str, text: str | None, parse: Callable[[str], T]) -> T | None
         raise invalid("query", field, str(error)) from None
 
 
-def refuse_repeats(request: Request) -> None:
+def refuse_repeats(request: Request, but: str = "") -> None:
     """Of `?node=a&node=b` only the last would count."""
     for name, count in Counter(name for name, _ in request.query_params.multi_items()).items():
-        if count > 1:
+        if count > 1 and name != but:
             raise invalid("query", name, "may be given only once")

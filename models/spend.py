@@ -14,15 +14,17 @@ LineKind = Literal["group", "ungrouped", "daemonsets", "idle"]
 class SpendLine(TypedDict):
     """A part of the total. Only a `group` has a name, so no user's name can pass for another kind.
 
-    `group` is the pods of one node pool, instance type, namespace or label value, and `ungrouped` those
-    that have none. `daemonsets` is their pods and the room kept for them. `idle` is room that nothing took.
+    `group` is the pods that each grouping gives the same name, and `ungrouped` those to which one gives none.
+    `daemonsets` is their pods and the room kept for them. `idle` is room that nothing took.
     """
 
     kind: LineKind
-    name: str | None
+    name: str | None  # under several groupings, their names with commas between
     cost: float
-    # By node pool or instance type: what the line's nodes cost whole, with DaemonSets and idle room.
+    # If no grouping is of pods: what the line's nodes cost whole, with DaemonSets and idle room.
     node_cost: float | None
+    groups: dict[str, str | None]  # each grouping's name for it
+    node_hours: float  # that its cost pays for
 
 
 class UnpricedNode(TypedDict):
@@ -31,15 +33,16 @@ class UnpricedNode(TypedDict):
     name: str
     hours: float
     reason: str
+    cluster: str
 
 
 class Spend(TypedDict):
-    """The `cost` of the lines adds up to `total` exactly. Groups come first, the dearest at the top."""
+    """The `cost` of the lines adds up to `total` exactly. Groups come first, by day and then by cost."""
 
-    cluster: str
+    cluster: str  # or several, with commas between
     since: str
     until: str  # never later than now
-    by: str
+    by: str  # the groupings, likewise
     total: float
     lines: list[SpendLine]
     node_hours: float  # of the priced nodes

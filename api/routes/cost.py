@@ -1,62 +1,82 @@
-"""What a cluster cost over a period."""
+"""What a cluster, or all of them, cost over a period."""
 
-import re
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
+from sqlalchemy import Connection, select
 
+from api.access import visible_clusters
 from api.context import context_of
 from api.parameters import ClusterName, FilterOptions, refuse_repeats
 from api.replies import invalid, refusals, reply
+from ledger.audit.cost.groups import GROUPINGS, parse_groupings
 from ledger.audit.cost.spend import sum_spend
 from ledger.audit.paging import open_view
 from ledger.store.history import read_head
 from models.spend import Spend
+from models.tables import clusters
 from scheduler.disruption.repack.prices import quote
 from tasks.intake import check_names
 
-router = APIRouter(prefix="/v1/clusters", tags=["Cost"], responses=refusals(404, 410, 422, 503))
-
-_GROUPINGS = "node_pool, instance_type, namespace or label:KEY"
-_BY_NAME = {"nodepool": "node_pool", "instancetype": "instance_type", "namespace": "namespace"}
-_BY_LABEL = re.compile(r"label\s*[:=]\s*([A-Za-z0-9][\w./-]*)", re.ASCII | re.IGNORECASE)
+router = APIRouter(prefix="/v1", tags=["Cost"], responses=refusals(404, 410, 422, 503))
 
 
 class CostOptions(FilterOptions):
-    by: str = Field(
-        "node_pool", max_length=400, description=f"Group by {_GROUPINGS}.", examples=["label:team"]
+    by: list[Annotated[str, Field(max_length=4000)]] = Field(
+        [],
+        max_length=32,
+        description=f"Group by {GROUPINGS}. For several, repeat it or put commas between. "
+        "The default is node_pool for one cluster, and cluster for all.",
+        examples=[["day,label:team"]],
     )
 
 
-@router.get("/{cluster}/cost", response_model=Spend)
+@router.get("/clusters/{cluster}/cost", response_model=Spend)
 async def read_cost(
     request: Request, cluster: ClusterName, options: Annotated[CostOptions, Query()]
 ) -> Response:
     """Spend from `since`, or the start of history, to `until` or now. The lines add up to the total."""
     check_names(cluster, None)
-    refuse_repeats(request)
-    by, context = _grouping(options.by), context_of(request)
+    return await _spend(request, options, "node_pool", lambda _: [cluster])
+
+
+@router.get("/cost", response_model=Spend)
+async def read_total_cost(request: Request, options: Annotated[CostOptions, Query()]) -> Response:
+    """The same in one total, for all the clusters that the caller may see."""
+    visible = visible_clusters(request)
+
+    def names(connection: Connection) -> list[str]:
+        found = connection.scalars(select(clusters.c.name).order_by(clusters.c.name))
+        return [name for name in found if visible is None or name in visible]
+
+    return await _spend(request, options, "cluster", names)
+
+
+async def _spend(
+    request: Request, options: CostOptions, usual: str, find: Callable[[Connection], list[str]]
+) -> Response:
+    refuse_repeats(request, but="by")
+    try:
+        by = parse_groupings(",".join(filter(str.strip, options.by)) or usual)
+    except ValueError as error:
+        raise invalid("query", "by", str(error)) from None
+    context = context_of(request)
 
     def read() -> Response:
         with context.runtime.database.read() as connection:
+            names = find(connection)
             # Batches are timed by the database's clock, so the present is too.
-            head = read_head(connection, cluster)
+            head = read_head(connection, names[0]) if names else None
             now = head.now if head else datetime.now(UTC)
             filters = options.filters(now)
             if filters.since and filters.since > now:
                 raise invalid("query", "since", "is in the future, and nothing has been spent then")
             if filters.since and filters.since == filters.until:
                 raise invalid("query", "until", "equals `since`. For one whole day, give the day after")
-            return reply(sum_spend(open_view(connection, cluster, filters=filters), by, now, quote))
+            views = [open_view(connection, name, filters=filters) for name in names]
+            return reply(sum_spend(views, by, now, quote))
 
     return await context.lists.run(read)
-
-
-def _grouping(text: str) -> str:
-    if label := _BY_LABEL.fullmatch(text.strip()):
-        return f"label:{label[1]}"
-    if name := _BY_NAME.get(re.sub(r"[\s_-]", "", text).lower() or "nodepool"):
-        return name
-    raise invalid("query", "by", f"expected {_GROUPINGS}")

@@ -6,7 +6,7 @@ import os
 import time
 import uuid
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from datetime import date
 from pathlib import Path
@@ -249,12 +249,19 @@ class AsyncClient:
         query = as_query({"start_after": start_after, "type": type, **filters})
         return AsyncEventStream(self._connection, f"{self._cluster_path}/events", query, patience, on_notice)
 
-    async def cost(self, *, by: str | None = None, **filters: Unpack[Filters]) -> spend.Spend:
-        """What the nodes cost over a period, by "node_pool", "instance_type", "namespace" or "label:KEY"."""
-        query = as_query({"by": by, **filters})
-        return cast(
-            spend.Spend, await self._connection.call("GET", f"{self._cluster_path}/cost", query=query)
-        )
+    async def cost(self, *, by: str | Sequence[str] | None = None, **filters: Unpack[Filters]) -> spend.Spend:
+        """What the nodes cost over a period, by one grouping or several, such as ["day", "label:team"]."""
+        return await self._spend(f"{self._cluster_path}/cost", by, filters)
+
+    async def total_cost(
+        self, *, by: str | Sequence[str] | None = None, **filters: Unpack[Filters]
+    ) -> spend.Spend:
+        """The same in one total, for all the clusters that the token may see."""
+        return await self._spend("/v1/cost", by, filters)
+
+    async def _spend(self, path: str, by: str | Sequence[str] | None, filters: Filters) -> spend.Spend:
+        query = as_query({"by": by if by is None or isinstance(by, str) else ",".join(by), **filters})
+        return cast(spend.Spend, await self._connection.call("GET", path, query=query))
 
     async def explain(
         self, kind: Literal["pod", "node", "sandbox"], name: str, *, at: Moment | None = None

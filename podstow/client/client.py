@@ -86,6 +86,7 @@ class Client:
     wait = blocking(AsyncClient.wait)
     status = blocking(AsyncClient.status)
     cost = blocking(AsyncClient.cost)
+    total_cost = blocking(AsyncClient.total_cost)
     explain = blocking(AsyncClient.explain)
 
     placements = iterating(AsyncClient.placements)

@@ -7,9 +7,10 @@ from typing import NamedTuple
 from models.labels import CAPACITY_TYPE
 from models.records import InstanceType, Node, NodePool, Pod
 from models.results import Result
+from models.usual_labels import usual_labels
 from scheduler.controllers.nodes.removal import is_in_use
 from scheduler.controllers.owners import top_workload
-from scheduler.disruption.repack.prices import quote, usual_labels
+from scheduler.disruption.repack.prices import quote
 from scheduler.packing.overlays import Overlays
 from scheduler.state import ClusterState
 from scheduler.state.index import pool_name

@@ -19,6 +19,7 @@ def spend(*lines, by="label:team"):
     period = {"since": "2026-12-22T00:00:00Z", "until": "2026-12-23T00:00:00Z"}
     total = round(sum(each["cost"] for each in lines), 6)
     return period | {
+        "cluster": "default",
         "by": by,
         "total": total,
         "lines": lines,

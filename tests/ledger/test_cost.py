@@ -84,7 +84,7 @@ class History:
         period = {name: hour(at) for name, at in (("since", since), ("until", until)) if at is not None}
         with self.database.read() as connection:
             view = open_view(connection, self.name, filters=Filters(**period, **filters))
-            spend = sum_spend(view, by, hour(len(self.states)), quote)
+            spend = sum_spend([view], by.split(","), hour(len(self.states)), quote)
         assert sum(Decimal(str(line["cost"])) for line in spend["lines"]) == Decimal(str(spend["total"]))
         return spend
 
@@ -191,7 +191,7 @@ def test_a_node_that_we_did_not_buy_is_priced_by_the_catalog_of_its_time(databas
         ("general", 0, 1000),
         (None, 1000, None),
     ]
-    assert [tuple(each.values()) for each in spend["unpriced"]] == [
+    assert [tuple(each.values())[:3] for each in spend["unpriced"]] == [
         ("bare", 4, f"it has no {INSTANCE_TYPE} label"),
         ("n", 1, "the catalog has no type large"),
         ("spot", 1, "the catalog has no spot price for large"),
@@ -352,5 +352,5 @@ def test_pods_that_ended_before_the_period_are_not_read(database):
         connection.exec_driver_sql("SET LOCAL enable_seqscan = off; SET LOCAL cursor_tuple_fraction = 0.001")
         before = connection.exec_driver_sql(reads).scalar()
         view = open_view(connection, history.name, filters=Filters(since=hour(2)))
-        assert costs(sum_spend(view, "namespace", hour(3), quote)) == {"a": 1, "(idle)": 0}
+        assert costs(sum_spend([view], ["namespace"], hour(3), quote)) == {"a": 1, "(idle)": 0}
         assert 300 <= connection.exec_driver_sql(reads).scalar() - before < 1000

@@ -184,7 +184,7 @@ def test_both_nodes_are_paid_for_during_a_move_and_each_pod_once(database):
         fleet.wait(minutes=6)
         with database.read() as connection:
             view = open_view(connection, "c", filters=Filters(since=since))
-            spend = sum_spend(view, "label:app", fleet.now, quote)
+            spend = sum_spend([view], ["label:app"], fleet.now, quote)
         return {line["name"] or line["kind"]: round(10 * line["cost"], 4) for line in spend["lines"]}
 
     assert hourly() == {"web": 0.5, "db": 0.25, "idle": 3.25}

@@ -1,7 +1,8 @@
 """The period that spend is summed over, and where each state row falls within it."""
 
 from array import array
-from datetime import datetime, timedelta
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from sqlalchemy import ColumnElement, Table, select
@@ -13,6 +14,12 @@ from models.tables import batches, held_between
 _HOUR = timedelta(hours=1)
 
 
+def history_begins(view: View, now: datetime) -> datetime:
+    first = batches.c.cluster_id == view.cluster_id, batches.c.revision == (view.oldest_revision or 1)
+    begins: datetime = view.connection.scalar(select(batches.c.time).where(*first)) or now
+    return begins
+
+
 class Period:
     """From the view's `since`, or the start of its history, to its `until` or now, whichever is sooner."""
 
@@ -20,14 +27,11 @@ class Period:
         self._cluster_id = view.cluster_id
         since, until = view.filters.since, view.filters.until
         ours = select(batches.c.revision, batches.c.time).where(batches.c.cluster_id == view.cluster_id)
-        oldest = view.connection.execute(
-            ours.where(batches.c.revision == (view.oldest_revision or 1))
-        ).first()
-        begins = oldest.time if oldest else now
+        begins = history_begins(view, now)
         if view.oldest_revision and ((since and since < begins) or (until and until <= begins)):
             raise Pruned(
-                f"History before {timestamp(begins)} has been pruned, so the total would fall short. "
-                "Begin the period then or later."
+                f"The history of cluster {view.cluster} before {timestamp(begins)} has been pruned, "
+                "so the total would fall short. Begin the period then or later."
             )
         self.until = min(until or now, now)
         self.since = min(since or begins, self.until)
@@ -48,6 +52,17 @@ class Period:
     def span(self, row: Any) -> tuple[float, float]:
         """When a state row began and ended, in hours into the period."""
         return self._start_of(row.from_revision), self._start_of(row.until_revision)
+
+    def days(self, start: float, end: float) -> Iterator[tuple[str, float, float]]:
+        """A span in hours, cut at each midnight in UTC, with the date of each part."""
+        midnight = (
+            (self.since + start * _HOUR).astimezone(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+        )
+        while start < end:
+            day, midnight = midnight.date().isoformat(), midnight + timedelta(days=1)
+            if start < (finish := min(end, (midnight - self.since) / _HOUR)):
+                yield day, start, finish
+                start = finish
 
     def _start_of(self, revision: int | None) -> float:
         if revision is None or revision > self._last:

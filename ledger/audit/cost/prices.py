@@ -13,10 +13,11 @@ from sqlalchemy import select
 from ledger.audit.cost.period import Period
 from ledger.audit.cost.shares import Stint
 from ledger.audit.paging import View
-from models.labels import NODE_POOL
+from models.labels import CAPACITY_TYPE, NODE_POOL, ZONE
 from models.overlays import NodeOverlay, by_precedence
 from models.records import SETTINGS_NAME, Cluster, InstanceType, Node, Purchase
 from models.tables import nodes, objects
+from models.usual_labels import usual_labels
 
 Kind = TypeVar("Kind", Cluster, InstanceType, NodeOverlay)
 # From a node, a catalog, the nodeFee and the overlays: its type, its hourly price, and why it has none.
@@ -100,7 +101,8 @@ def price_nodes(view: View, period: Period, quote: Quoter) -> dict[str, NodeLife
             life.awaited_hours += end - start
         else:
             size = node.allocatable, purchase.daemon_requests
-            life.stints.append(Stint(start, end, purchase.price, *size, purchase.node_pool, instance_type))
+            what = purchase.node_pool, instance_type, *_offering(node)
+            life.stints.append(Stint(start, end, purchase.price, *size, *what))
     return lives
 
 
@@ -123,7 +125,10 @@ def _estimate(
             life.unpriced_hours += finish - begin
             life.lack = lack
         else:
-            pool = node.labels.get(NODE_POOL)
-            life.stints.append(
-                Stint(begin, finish, price, node.allocatable, {}, pool, instance_type, estimated=True)
-            )
+            what = node.labels.get(NODE_POOL), instance_type, *_offering(node)
+            life.stints.append(Stint(begin, finish, price, node.allocatable, {}, *what, estimated=True))
+
+
+def _offering(node: Node) -> tuple[str | None, str]:
+    labels = usual_labels(node)
+    return labels.get(ZONE), labels[CAPACITY_TYPE]

@@ -25,7 +25,10 @@ class Stint(NamedTuple):
     daemon_requests: Resources
     node_pool: str | None = None
     instance_type: str | None = None
+    zone: str | None = None
+    capacity_type: str | None = None
     estimated: bool = False
+    names: tuple[str | None, ...] = ()  # what each grouping calls it
 
     @property
     def cost(self) -> float:
@@ -41,6 +44,9 @@ class Tenancy:
     spec: PodSpec
     wanted: bool = True  # it passes the filters
     claim_labels: Labels | None = None  # of the sandbox that held it then; they outrank the pod's
+    # These two are known only where a grouping or a filter needs them.
+    sandbox: str | None = None
+    submitter: str | None = None
 
     @property
     def labels(self) -> Labels:

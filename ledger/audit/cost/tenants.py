@@ -27,20 +27,21 @@ class _Holding(NamedTuple):
     end: float
     labels: Labels
     owner: str | None
+    sandbox: str
 
 
 def selects_pods(filters: Filters) -> bool:
     return any(getattr(filters, name) is not None for name in _POD_FILTERS)
 
 
-def tenancies_by_node(view: View, period: Period, label: str | None) -> Iterator[tuple[str, list[Tenancy]]]:
+def tenancies_by_node(view: View, period: Period, by: Sequence[str]) -> Iterator[tuple[str, list[Tenancy]]]:
     """One node at a time. Unwanted pods come too, since they bear on what the wanted ones pay."""
-    for node, found in groupby(_tenancies(view, period, label), itemgetter(0)):
+    for node, found in groupby(_tenancies(view, period, by), itemgetter(0)):
         yield node, [tenancy for _, tenancy in found]
 
 
-def _tenancies(view: View, period: Period, label: str | None) -> Iterator[tuple[str, Tenancy]]:
-    filters, holdings = view.filters, _holdings(view, period, label)
+def _tenancies(view: View, period: Period, by: Sequence[str]) -> Iterator[tuple[str, Tenancy]]:
+    filters, holdings = view.filters, _holdings(view, period, by)
     columns = "node", "name", "spec", "pool", "request", "from_revision", "until_revision"
     query = (
         select(*(pods.c[name] for name in columns))
@@ -54,22 +55,24 @@ def _tenancies(view: View, period: Period, label: str | None) -> Iterator[tuple[
         needed = {row.spec for row in rows}
         known = {digest: known[digest] for digest in needed & known.keys()}
         known |= read_specs(view.connection, needed - known.keys())
-        submitted = _submitted(view, {row.request for row in rows if row.request})
+        submitters = _submitters(view, rows) if filters.submitter or "submitter" in by else {}
         for row in rows:
             spec = known[row.spec]
             passes = _passes(filters, row, spec)
             for start, end, holding in _stretches(*period.span(row), holdings.get(row.name, ())):
                 claimed = holding.labels if holding else None
+                # While a claim token holds a pod, it pays, whoever's request made the pod.
+                submitter = (
+                    f"token:{holding.owner}" if holding and holding.owner else submitters.get(row.request)
+                )
+                sandbox = holding.sandbox if holding else None
                 wanted = (
                     passes
-                    and (filters.sandbox is None or holding is not None)
+                    and filters.sandbox in (None, sandbox)
+                    and filters.submitter in (None, submitter)
                     and (filters.selector is None or matches(filters.selector, spec.labels | (claimed or {})))
                 )
-                if wanted and submitted is not None:
-                    # While a claim token holds a pod, it pays, whoever's request made the pod.
-                    owner = holding and holding.owner
-                    wanted = f"token:{owner}" == filters.submitter if owner else row.request in submitted
-                yield row.node, Tenancy(start, end, spec, wanted, claimed)
+                yield row.node, Tenancy(start, end, spec, wanted, claimed, sandbox, submitter)
 
 
 def _stretches(
@@ -96,29 +99,34 @@ def _passes(filters: Filters, row: Any, spec: PodSpec) -> bool:
     )
 
 
-def _submitted(view: View, request_ids: set[str]) -> set[str] | None:
-    """Those of the requests that the filter's submitter sent."""
-    if view.filters.submitter is None:
-        return None
-    theirs = select(requests.c.id).where(requests.c.submitter == view.filters.submitter)
-    return {row.id for row in view.lookup(theirs, requests.c.id, request_ids)}
+def _submitters(view: View, rows: Sequence[Any]) -> dict[str, str | None]:
+    """Who sent each request that made one of these pods."""
+    ids = {row.request for row in rows if row.request}
+    return {
+        row.id: row.submitter
+        for row in view.lookup(select(*requests.c["id", "submitter"]), requests.c.id, ids)
+    }
 
 
-def _holdings(view: View, period: Period, label: str | None) -> dict[str, list[_Holding]]:
-    """When each pod was held by a sandbox that bears on the filters, or on the label that is grouped by."""
+def _holdings(view: View, period: Period, by: Sequence[str]) -> dict[str, list[_Holding]]:
+    """When each pod was held by a sandbox that bears on the filters, or on the groupings."""
     filters = view.filters
-    keys = {each.key for each in filters.selector or ()} | ({label} if label else set())
-    if not (keys or filters.sandbox or filters.submitter):
+    keys = {each.key for each in filters.selector or ()}
+    keys.update(each.removeprefix("label:") for each in by if each.startswith("label:"))
+    needs_name, needs_owner = filters.sandbox or "sandbox" in by, filters.submitter or "submitter" in by
+    if not (keys or needs_name or needs_owner):
         return {}
     parts = (sandboxes.c.rest[name].label(name) for name in ("pods", "labels", "owner"))
-    query = select(*sandboxes.c["from_revision", "until_revision"], *parts).where(period.overlaps(sandboxes))
+    query = select(*sandboxes.c["name", "from_revision", "until_revision"], *parts).where(
+        period.overlaps(sandboxes)
+    )
     if filters.sandbox is not None:
         query = query.where(sandboxes.c.name == filters.sandbox)
     held = defaultdict(list)
     for row in view.connection.execute(query.execution_options(yield_per=_ROWS_AT_ONCE)):
         labels = {key: value for key, value in (row.labels or {}).items() if key in keys}
-        holding = _Holding(*period.span(row), labels, row.owner)
-        if holding.start < holding.end and (labels or filters.sandbox or (filters.submitter and row.owner)):
+        holding = _Holding(*period.span(row), labels, row.owner, row.name)
+        if holding.start < holding.end and (labels or needs_name or (needs_owner and row.owner)):
             for pod in row.pods or ():
                 held[pod].append(holding)
     return {pod: sorted(spans, key=attrgetter("start")) for pod, spans in held.items()}

@@ -1,4 +1,6 @@
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, cast, get_args
 
 import typer
@@ -24,7 +26,7 @@ Listing = Literal[
     "cost",
 ]
 _LISTS = f"One of {', '.join(get_args(Listing))}."
-Format = Literal["table", "json", "csv"]
+Format = Literal["table", "json", "csv", "focus"]
 # Each value of a flag. Were it one string, the last would silently win.
 Given = list[str] | None
 _TIMES = "RFC 3339, a date (midnight UTC) or an age such as 2h"
@@ -55,8 +57,18 @@ def audit(
         str | None, typer.Option(metavar="WHEN", help=f"As things stood at a revision or a time: {_TIMES}.")
     ] = None,
     by: Annotated[
-        str | None,
-        typer.Option(metavar="GROUP", help="For cost: node_pool, instance_type, namespace or label:KEY."),
+        Given,
+        typer.Option(
+            metavar="GROUP",
+            help="For cost, once or more: day, cluster, node, node_pool, instance_type, zone, capacity_type, "
+            "namespace, workload, sandbox, submitter or label:KEY.",
+        ),
+    ] = None,
+    all_clusters: Annotated[
+        bool, typer.Option("--all-clusters", help="For cost: one total of every cluster that you may see.")
+    ] = False,
+    currency: Annotated[
+        str | None, typer.Option(metavar="CODE", help="With -o focus: the catalog's currency, if not USD.")
     ] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="For events: go on as they happen.")] = False,
     start_after: Annotated[
@@ -64,7 +76,7 @@ def audit(
         typer.Option(metavar="ID", help="With --follow: an event's id such as 12-3, a revision, or now."),
     ] = None,
     output: Annotated[
-        Format, typer.Option("--output", "-o", case_sensitive=False, help="The format.")
+        Format, typer.Option("--output", "-o", case_sensitive=False, help="The format; focus is for cost.")
     ] = "table",
     all_rows: options.AllRows = False,
     url: options.Url = None,
@@ -89,7 +101,14 @@ def audit(
     )
     given = {name: values[0] for name, values in filters.items() if values}
     if listing != "cost":
-        _refuse("only `audit cost` takes it", by=by)
+        _refuse("only `audit cost` takes it", by=by, all_clusters=all_clusters or None)
+        _refuse("only `audit cost` has the format focus", output=output == "focus" or None)
+    if all_clusters and cluster != "default":
+        _refuse("give it or --all-clusters, not both", cluster=cluster)
+    if output != "focus":
+        _refuse("it needs -o focus", currency=currency)
+    elif currency is not None and not re.fullmatch("[A-Za-z]{3}", currency):
+        _refuse("expected a code of three letters, such as EUR", currency=currency)
     if listing != "events":
         _refuse("only `audit events` takes it", follow=follow or None, type=given.get("type"))
     if follow:
@@ -103,7 +122,8 @@ def audit(
 
     with connect(cluster, url) as client:
         if listing == "cost":
-            _cost(client, cast("Filters", given), by, output, all_rows)
+            read = partial(client.total_cost if all_clusters else client.cost, **cast("Filters", given))
+            _cost(read, by or [], output, (currency or "USD").upper(), all_rows)
         elif follow:
             _follow(client, cast("Filters", given), start_after, output)
         else:
@@ -119,13 +139,17 @@ def _refuse(reason: str, **flags: object) -> None:
             raise typer.BadParameter(reason, param_hint=f"--{name.replace('_', '-')}")
 
 
-def _cost(client: "Client", filters: "Filters", by: str | None, output: Format, all_rows: bool) -> None:
+def _cost(read: Callable[..., Any], by: list[str], output: Format, currency: str, all_rows: bool) -> None:
+    from podstow.cli.output import focus
     from podstow.cli.output.progress import Progress
     from podstow.cli.output.spend import show_spend
 
     with Progress("Adding up the cost"):
-        spend = client.cost(by=by, **filters)
-    show_spend(spend, output, all_rows)
+        spend = read(by=[*focus.GROUPINGS, *by] if output == "focus" else by or None)
+    if output == "focus":
+        focus.write_focus(spend, currency)
+    else:
+        show_spend(spend, output, all_rows)
 
 
 def _savings(client: "Client", cluster: str, all_rows: bool) -> None:

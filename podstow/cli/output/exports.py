@@ -8,6 +8,7 @@ import io
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal
 from itertools import islice
 from typing import Any
 
@@ -49,6 +50,8 @@ def cell(value: object) -> str:
     if isinstance(value, str):
         # With tabs, line ends and unusual spaces spelt out, only plain spaces and quotes can hide a sign.
         return FORMULA_START.sub(r"\1'", printable(value))
+    if isinstance(value, Decimal):
+        return f"{value:f}"
     if isinstance(value, int | float):
         return json.dumps(value)
     # A list or map starts with a bracket, and JSON's own escapes keep the rest harmless without changing it.

@@ -4,24 +4,16 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from models.batches import Changes, Snapshot
-from models.labels import BETA_ZONE, CAPACITY_TYPE, INSTANCE_TYPE, ZONE
+from models.labels import CAPACITY_TYPE, INSTANCE_TYPE, ZONE
 from models.machines import EC2NodeClass
 from models.overlays import NodeOverlay
 from models.records import InstanceType, Node
-from models.specs import Labels
+from models.usual_labels import usual_labels
 from scheduler.packing.offers import catalog_price
 from scheduler.state import ClusterState
 from scheduler.state.index import MARKET_KINDS
 from scheduler.state.node_sizes import sized
 
-_OLD_NAMES = {INSTANCE_TYPE: "beta.kubernetes.io/instance-type", ZONE: BETA_ZONE}
-# A spot node that Karpenter did not launch. Priced on demand, it would flatter the saving.
-_SPOT_LABELS = {
-    ("eks.amazonaws.com/capacityType", "SPOT"),
-    ("cloud.google.com/gke-spot", "true"),
-    ("cloud.google.com/gke-preemptible", "true"),
-    ("kubernetes.azure.com/scalesetpriority", "spot"),
-}
 # A catalog's sizes are estimates, so a little more than a real node has is no cause for alarm.
 _SIZE_TOLERANCE = 1.02
 
@@ -37,13 +29,6 @@ def market_state(changes: Changes) -> ClusterState:
     return ClusterState(
         Snapshot(records=tuple(each for each in changes.apply if isinstance(each, MARKET_KINDS)))
     )
-
-
-def usual_labels(node: Node) -> Labels:
-    """Its labels, with the type, zone and capacity type under the names that a catalog uses."""
-    found = {key: node.labels[old] for key, old in _OLD_NAMES.items() if old in node.labels}
-    capacity_type = "on-demand" if _SPOT_LABELS.isdisjoint(node.labels.items()) else "spot"
-    return found | {CAPACITY_TYPE: capacity_type} | node.labels
 
 
 def overstated(node: Node, catalog: Mapping[str, InstanceType], own: EC2NodeClass | None) -> str | None:

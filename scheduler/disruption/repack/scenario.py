@@ -26,8 +26,8 @@ from models.records import (
     Record,
 )
 from models.specs import Labels, PodSpec, Requirement, Selector, digest
+from models.usual_labels import usual_labels
 from scheduler.disruption.repack.dump import Dump
-from scheduler.disruption.repack.prices import usual_labels
 
 _REWRITTEN = Node | Pod | Cluster | NodePool | PersistentVolume
 _IGNORED = (
