@@ -86,6 +86,8 @@ class GangChecker:
         minimum = self._minimum(name, rule, record)
         count = len(running) + sum(pod.phase == "Succeeded" or self._is_nominated(pod) for pod in members)
         is_holding = isinstance(record, Gang) and bool(record.held)
+        if isinstance(record, Gang) and is_holding:
+            count += min(record.postponed, sum(not (pod.node or pod.phase) for pod in members))
         is_replacing = any(pod.waiting and pod.waiting.packing for pod in members)
         if running and count < minimum and (is_new or was_evicted or (is_holding and not is_replacing)):
             yield f"gang {title(name)} was left with nodes for {count} pods, below its minimum of {minimum}"

@@ -3,8 +3,11 @@
 from msgspec.structs import replace
 
 from models.disruption import Eviction, EvictionFailure, Interruption, Move
+from models.gangs import title
 from models.records import Node
+from scheduler.controllers.gangs.members import gang_of
 from scheduler.controllers.nodes.removal import remove_node, set_aside
+from scheduler.disruption.blockers import tenants
 from scheduler.disruption.moves import call_off, fail
 from scheduler.disruption.pod_budgets import has_left
 from scheduler.disruption.preemption.nominations import give_up_on
@@ -36,6 +39,11 @@ def interrupt(cycle: Cycle, request: RequestState, report: Interruption) -> None
     if consolidation(state) != "Act":
         request.warnings.append(
             f"Interruption {report.name}: it is closed, but pods move only under consolidation: Act"
+        )
+    members = (pod for pod in tenants(state, node.name) if pod.name not in state.index.gangs.held)
+    for gang in sorted({gang_of(pod, state) for pod in members} - {""}):
+        request.warnings.append(
+            f"Interruption {report.name}: {title(gang)} is a gang, so its pods stay until the node goes"
         )
 
 

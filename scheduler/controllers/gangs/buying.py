@@ -11,9 +11,16 @@ from models.gangs import GangReservation
 from models.labels import HOSTNAME
 from scheduler.controllers.gangs.members import Members, is_with_the_packer, members_of, record_of
 from scheduler.controllers.gangs.seating import profile_for, seat
-from scheduler.controllers.gangs.starting import NO_REPLACEMENT, give_back, hold_off, note_seated
+from scheduler.controllers.gangs.starting import (
+    NO_REPLACEMENT,
+    awaits_nodes,
+    give_back,
+    hold_off,
+    note_seated,
+    release_unused,
+)
 from scheduler.controllers.gangs.starvation import reserve
-from scheduler.controllers.gangs.telling import refuse, shortfall, tell_obstacle
+from scheduler.controllers.gangs.telling import postponement, refuse, shortfall, tell_obstacle
 from scheduler.controllers.nodes.purchase import buy_whole
 from scheduler.framework.cycle import Cycle
 from scheduler.packing.refusals import refusal
@@ -58,7 +65,13 @@ def take_gangs(cycle: Cycle, proposal: Proposal, make_room: MakeRoom) -> None:
 
 
 def carry_out(
-    cycle: Cycle, gang: Members, proposed: ProposedGang, proposal: Proposal, make_room: MakeRoom | None = None
+    cycle: Cycle,
+    gang: Members,
+    proposed: ProposedGang,
+    proposal: Proposal,
+    make_room: MakeRoom | None = None,
+    *,
+    may_postpone: bool = True,
 ) -> str | None:
     """None if it is done. Otherwise nothing is changed, and it gives any objection of an extender."""
     state, packed = cycle.state, {name for node in proposed.nodes for name in node.pods}
@@ -82,17 +95,24 @@ def carry_out(
             objection = next(iter(refused.verdicts.values())).verdict
         if (failure := buy_whole(cycle, profile, plan, {"gang": gang.name})) is not None:
             return failure
-        if make_room and gang.lacks(seated := gang.seated(state)):
-            home = proposed.domain
-            make_room(
-                cycle,
-                dataclasses.replace(
-                    gang, placed=[*gang.placed, *seated], pending=gang.unseated(state), domain=home
-                ),
+        seated, is_postponed = gang.seated(state), False
+        if make_room and gang.lacks(seated):
+            placed = [*gang.placed, *seated]
+            rest = dataclasses.replace(
+                gang, placed=placed, pending=gang.unseated(state), domain=proposed.domain
             )
-        if not (seated := gang.seated(state)) or gang.lacks(seated):
+            # Launches often fail, and the victims would then have gone for nothing.
+            is_postponed = may_postpone and bool(seated) and awaits_nodes(placed, state)
+            with state.trial() as eviction:
+                if make_room(cycle, rest) is not None:
+                    return objection
+                if not is_postponed:
+                    eviction.keep()
+        elif not seated or gang.lacks(seated):
             return objection
         note_seated(cycle, gang)
+        if is_postponed:
+            refuse(state, gang.unseated(state), postponement(gang))
         trial.keep()
     return None
 
@@ -104,6 +124,7 @@ def _refuse(cycle: Cycle, gang: Members, proposed: ProposedGang, proposal: Propo
             give_back(cycle, gang.name, NO_REPLACEMENT, pauses=False)
         return
     _note_refusal(cycle, gang, proposed, proposal)
+    release_unused(state, gang.name)
     if record.starvation == "Asked" and gang.name not in state.all(GangReservation):
         if proposed.kept_nodes or proposed.kept_pools:
             reserve(cycle, gang, (proposed.kept_nodes, proposed.kept_pools))

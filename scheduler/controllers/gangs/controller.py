@@ -67,7 +67,7 @@ class Gangs(Controller):
                 starting.tend(cycle, gang, is_late=is_late)
                 gang = members_of(name, state)
             else:
-                state.remove("gang.ended", record)
+                starting.end(state, record)
         own = {pod.name for pod in (*gang.pending, *gang.over_quota, *gang.nominated)} if gang else set()
         for pod in map(state.all(Pod).__getitem__, sorted(state.index.gangs.waiting.of(name) - own)):
             state.put("pod.updated", replace(pod, waiting=None), pod.request)
@@ -80,7 +80,7 @@ class Gangs(Controller):
             and not (gang and gang.placed)
             and not self._is_a_claim(name)
         ):
-            state.remove("gang.ended", record)
+            starting.end(state, record)
 
     def _is_a_claim(self, name: str) -> bool:
         """A pool grows for one waiting claim at a time, and must not forget that another was refused."""

@@ -26,10 +26,16 @@ def shortfall(gang: Members, seated: list[Pod], cause: str = "") -> str:
     elif "maxHourlyCost is" in cause:
         where += " under maxHourlyCost"
     if lacking := gang.lacks(seated):
-        text = f"cannot start: {gang.minimum - lacking} of {gang.minimum} fit{where}"
+        is_running = any(pod.bound or pod.ready for pod in gang.placed)
+        plight = "runs below its minimum" if is_running else "cannot start"
+        text = f"{plight}: {gang.minimum - lacking} of {gang.minimum} fit{where}"
     else:
         text = f"has its minimum of {gang.minimum}, and no more fit{where}"
     return f"Its gang, {title(gang.name)}, {text}. {cause}".rstrip()
+
+
+def postponement(gang: Members) -> str:
+    return f"Its gang, {title(gang.name)}, preempts for it once the nodes bought for other members are ready."
 
 
 def tell_obstacle(state: ClusterState, gang: Members, pods: list[Pod], obstacle: str) -> None:

@@ -41,9 +41,12 @@ def take_turn(cycle: Cycle, gang: Members, *, is_news: bool) -> None:
             starting.note_seated(cycle, gang)
             trial.keep()
             return
+    if 0 < gang.lacks() <= record.postponed:
+        telling.tell(state, gang, refused.verdicts, telling.postponement(gang))
+        return
     room = sum(rooms.values()) if gang.rule.same else len(seated)
     is_news |= (room > record.room and record.can_buy) or not all(map(_has_had_its_say, gang.pending))
-    _wait(cycle, gang, replace(record, room=room), refused, seated, asks=may_ask and is_news)
+    _wait(cycle, gang, replace(record, room=room, postponed=0), refused, seated, asks=may_ask and is_news)
 
 
 def _has_had_its_say(pod: Pod) -> bool:
@@ -64,6 +67,7 @@ def _wait(
     elif record.held and gang.lacks() and not (has_catalog and is_with_the_packer(gang.name, state)):
         starting.give_back(cycle, gang.name, starting.NO_REPLACEMENT, pauses=False)
     elif not has_catalog or record.retry_at:
+        starting.release_unused(state, gang.name)
         counted = telling.shortfall(gang, seated, _PAUSED if is_paused else "")
         telling.tell(state, gang, refused.verdicts, (has_catalog and record.refusal) or counted)
 

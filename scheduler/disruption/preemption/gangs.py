@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from models.gangs import Gang
 from models.records import InstanceType, Node, Pod
-from scheduler.controllers.gangs.members import Members, in_turn, is_with_the_packer, members_of
+from scheduler.controllers.gangs.members import Members, in_turn, is_with_the_packer, members_of, record_of
 from scheduler.controllers.gangs.seating import core_of
-from scheduler.controllers.gangs.starting import end_reservation, note_seated
+from scheduler.controllers.gangs.starting import awaits_nodes, end_reservation, give_back, note_seated
 from scheduler.disruption.preemption.policy import is_leaving
 from scheduler.disruption.preemption.preempting import Choice, Preempter
 from scheduler.framework.cycle import Cycle
@@ -73,6 +73,10 @@ def _harm(choices: list[Choice], state: ClusterState) -> tuple[float, int]:
     )
 
 
+def _placed(record: Gang, state: ClusterState) -> list[Pod]:
+    return [pod for pod in map(state.all(Pod).get, record.held) if pod and pod.node]
+
+
 class WaitingGangs:
     """Those that have a turn in one round of preemption, the most important first."""
 
@@ -84,16 +88,21 @@ class WaitingGangs:
         self._line = [
             gang
             for gang in reversed(in_turn(filter(self._may_try, state.index.gangs.waiting), state))
-            if any(is_due(state.index.classes[spec]) for spec in {pod.spec for pod in gang.pending})
+            if record_of(gang, state).postponed
+            or any(is_due(state.index.classes[spec]) for spec in {pod.spec for pod in gang.pending})
         ]
 
     def _may_try(self, name: str) -> bool:
         state = self._cycle.state
+        record = state.all(Gang).get(name)
+        if record and awaits_nodes(_placed(record, state), state):
+            return False
+        if record and record.postponed:
+            return True
         if preemption(state) == "First" or not state.all(InstanceType):
             return True
         if state.quotas.least and (gang := members_of(name, state)) and gang.is_held_by_quota:
             return True
-        record = state.all(Gang).get(name)
         return bool(record and record.refusal) and not is_with_the_packer(name, state)
 
     def serve(self, down_to: float) -> bool:
@@ -106,6 +115,8 @@ class WaitingGangs:
             if (why_not := make_room(cycle, gang)) is None:
                 note_seated(cycle, gang)
                 has_preempted = True
+            elif record_of(gang, state).postponed:
+                give_back(cycle, gang.name, "it can no longer preempt for its other members", pauses=False)
             else:
                 for pod in gang.pending:
                     if pod.waiting:
