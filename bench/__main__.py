@@ -18,6 +18,7 @@ from bench.placement import placement
 from bench.preemption import preemption
 from bench.sandboxes import sandboxes
 from bench.scaling import scaling
+from bench.sizing import sizing
 from bench.soak.command import soak
 from bench.timeline import timeline
 from bench.workloads import workload
@@ -30,6 +31,7 @@ app.command()(packing)
 app.command()(bill)
 app.command()(sandboxes)
 app.command()(async_claims)
+app.command()(sizing)
 app.command()(scaling)
 app.command()(faults)
 app.command()(audit)

@@ -103,10 +103,25 @@ class SandboxItem(TypedDict):
     owner: str | None  # the claim token that made it
 
 
-class PoolItem(TypedDict):
-    """A pool. `updated` counts the pods made from `template_revision`."""
+class PoolFigures(TypedDict):
+    """How a pool has served its claims, and what its available pods cost. Costs are None without prices."""
 
     name: str
+    claims: int
+    warm_claims: int
+    warm_share: float | None  # of recent claims, whose weight halves each day
+    idle_pod_hours: float
+    idle_cost: float | None
+    idle_hourly_cost: float | None
+    # These are None unless the pool has a goal.
+    warm_goal: float | None
+    buffer: int | None
+    buffer_reason: str | None
+
+
+class PoolItem(PoolFigures):
+    """A pool. `updated` counts the pods made from `template_revision`."""
+
     total: int
     allocated: int
     available: int
@@ -337,6 +352,7 @@ class ClusterStatus(TypedDict):
     pending_pods: int
     hourly_cost: float
     moves: MoveFigures
+    pools: list[PoolFigures]
 
 
 class Bucket(TypedDict):

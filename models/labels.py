@@ -38,6 +38,7 @@ SAME = "podstow.io/same"
 # Annotations of a NodePool that has been handed over.
 HANDOVER = "podstow.io/handover"  # its settings before that
 PREEMPTIBLE = "podstow.io/preemptible"  # on a warm pool: the pods that sandboxes hold may be victims
+WARM_GOAL = "podstow.io/warm-goal"  # on a warm pool: the share of claims that are to get a warm pod
 ADOPT = "podstow.io/adopt"  # the ledger cluster that takes its running nodes
 
 RESERVED = "podstow.io/reserved"  # a new node's taint, or an annotation that says its cordon is ours

@@ -32,6 +32,7 @@ from models.gangs import (
 from models.headroom import CapacityBuffer, Headroom, PodTemplate
 from models.machines import EC2NodeClass, MeasuredSize
 from models.overlays import NodeOverlay
+from models.pools import Sizing, Usage
 from models.quotas import ElasticQuota, QuotaStatus, ResourceQuota
 from models.specs import Frozen, HostPort, Labels, PodSpec, Resources, Selector, Taint
 from models.specs import Named as Named
@@ -349,6 +350,7 @@ class Pool(Named, frozen=True):
     recycle: Literal["Delete", "Restart", "Noop"] = "Delete"
     uid: str = ""
     preemptible: bool = False  # a pod that a sandbox holds may be a victim
+    warm_goal: float | None = None  # the share of claims that its buffer is sized to serve at once
 
 
 class PoolStatus(Named, frozen=True):
@@ -359,6 +361,8 @@ class PoolStatus(Named, frozen=True):
     allocated: int = 0
     available: int = 0
     updated: int = 0
+    usage: Usage | None = None
+    sizing: Sizing | None = None  # while the pool has a goal
 
 
 class BatchSandbox(Named, frozen=True):

@@ -7,7 +7,7 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
-from models.items import Distribution, MoveFigures, ServiceStatus
+from models.items import Distribution, MoveFigures, PoolFigures, ServiceStatus
 
 
 def exposition(status: ServiceStatus) -> bytes:
@@ -40,6 +40,27 @@ class _StatusCollector(Collector):
         yield _histogram("pack_seconds", "The packer's time on a proposal.", self.status["pack_seconds"])
         yield _histogram("search_seconds", "The time of a search for moves.", self.status["search_seconds"])
         yield from _moves({cluster["name"]: cluster["moves"] for cluster in clusters})
+        yield from _pools({cluster["name"]: cluster["pools"] for cluster in clusters})
+
+
+def _pools(clusters: Mapping[str, list[PoolFigures]]) -> Iterator[Metric]:
+    gauge, counter = GaugeMetricFamily, CounterMetricFamily
+    for kind, figure, meaning in (
+        (counter, "claims", "Sandbox claims on the pool."),
+        (counter, "warm_claims", "Claims for which the pool had every pod ready."),
+        (gauge, "warm_share", "The share of recent claims that were warm."),
+        (gauge, "warm_goal", "The share of claims that are to be warm."),
+        (gauge, "buffer", "The spare pods that the goal calls for."),
+        (counter, "idle_pod_hours", "The time that pods have spent available."),
+        (counter, "idle_cost", "What that time cost."),
+        (gauge, "idle_hourly_cost", "The price of the pods that are available."),
+    ):
+        family = kind(f"podstow_pool_{figure}", meaning, labels=["cluster", "pool"])
+        for cluster, pools in clusters.items():
+            for pool in pools:
+                if isinstance(value := pool.get(figure), int | float):
+                    family.add_metric([cluster, pool["name"]], value)
+        yield family
 
 
 def _moves(clusters: Mapping[str, MoveFigures]) -> Iterator[Metric]:

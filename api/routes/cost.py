@@ -18,7 +18,7 @@ from ledger.audit.paging import open_view
 from ledger.store.history import read_head
 from models.spend import Spend
 from models.tables import clusters
-from scheduler.disruption.repack.prices import quote
+from scheduler.packing.prices import quote
 from tasks.intake import check_names
 
 router = APIRouter(prefix="/v1", tags=["Cost"], responses=refusals(404, 410, 422, 503))

@@ -9,6 +9,7 @@ from sqlalchemy import func, select
 
 from ledger.audit import narrowing
 from ledger.audit.paging import Key, NotFound, Slice, View, by_name, cut, timestamp
+from ledger.audit.pool_figures import pool_figures
 from models.items import PoolItem, SandboxItem
 from models.records import Pool
 from models.results import Endpoint
@@ -121,17 +122,18 @@ def _pool_items(view: View, rows: Sequence[Any]) -> list[PoolItem]:
     found = view.lookup(select(pools).where(view.holds(pools)), pools.c.name, {row.name for row in rows})
     statuses = {status.name: status for status in found}
     changed = {row.name: max(row.from_revision, statuses.get(row.name, row).from_revision) for row in rows}
-    times = view.times(set(changed.values()))
+    times = view.times({*changed.values(), view.revision})
 
     def item(row: Any) -> PoolItem:
         pool = msgspec.convert({**row.rest, "kind": "Pool", "name": row.name}, Pool)
         status = statuses.get(row.name)
         scale, update = (f"{pace.amount}{'%' * pace.percent}" for pace in (pool.scale_pace, pool.update_pace))
+        available, rest = (status.available, status.rest) if status else (0, {})
         return PoolItem(
-            name=pool.name,
+            **pool_figures(pool.name, available, rest, datetime.fromisoformat(times[view.revision])),
             total=status.total if status else 0,
             allocated=status.allocated if status else 0,
-            available=status.available if status else 0,
+            available=available,
             updated=status.updated if status else 0,
             template_revision=pool.template.revision,
             buffer_min=pool.buffer_min,

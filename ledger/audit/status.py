@@ -9,6 +9,7 @@ import msgspec
 from sqlalchemy import Connection
 
 from ledger.audit.paging import timestamp
+from ledger.audit.pool_figures import pool_figures
 from ledger.db.statements import Statement
 from ledger.queue.heartbeats import live_workers
 from ledger.queue.leases import Queue
@@ -50,6 +51,12 @@ _CLUSTERS = Statement(
     """,
     **dict.fromkeys(("pack_at", "wake_at", "proposed_at", "now", "queued_at"), Moment()),
 )
+_POOLS = Statement(
+    """
+    SELECT p.cluster_id, p.name, p.available, CAST(p.rest AS text) AS rest
+    FROM clusters c CROSS JOIN pools p WHERE p.cluster_id = c.id AND p.until_revision IS NULL ORDER BY p.name
+    """
+)
 _COUNTERS = Statement(
     "SELECT cluster_id, name, bucket, count AS number, total FROM tallies ORDER BY cluster_id, name, bucket"
 )
@@ -68,6 +75,11 @@ def read_status(connection: Connection, visible: Collection[str] | None) -> Serv
             ended[counter.cluster_id][counter.bucket] = counter
         elif counter.cluster_id in rows:
             observed[counter.name].append(counter)
+    pools = defaultdict(list)
+    for pool in _POOLS.run(connection):
+        if cluster := rows.get(pool.cluster_id):
+            rest = msgspec.json.decode(pool.rest)
+            pools[cluster.id].append(pool_figures(pool.name, pool.available, rest, cluster.now))
     live = live_workers(connection)
     return ServiceStatus(
         queues=[_queue(queue, live.get(queue, 0), rows.values()) for queue in get_args(Queue)],
@@ -81,6 +93,7 @@ def read_status(connection: Connection, visible: Collection[str] | None) -> Serv
                 pending_pods=row.pending,
                 hourly_cost=round(row.cost or 0.0, 9),
                 moves=_moves(row, ended[row.id]),
+                pools=pools[row.id],
             )
             for row in rows.values()
         ],

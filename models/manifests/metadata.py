@@ -28,6 +28,7 @@ from models.labels import (
     VOLCANO_GROUPS,
     VOLCANO_MINIMUM,
     VOLCANO_TASK,
+    WARM_GOAL,
 )
 from models.manifests.fields import (
     FieldError,
@@ -57,7 +58,8 @@ _CAP = "podstow.io/max-per-node"
 _GROUP_KEYS = (*_RELATIONS, _CAP)
 GANG_KEYS = (ALL_OR_NOTHING, SAME)
 _CLAIM_KEYS = (CLAIM, CLUSTER, HOLD, KEPT, MOVE_HOLD, OUR_DELETION_COST)
-_POOL_KEYS = (ADOPT, HANDOVER)
+_POOL_KEYS = (ADOPT, HANDOVER, WARM_GOAL)
+_MISPLACED_GOAL = f"{WARM_GOAL} is read only on a Pool, in its own metadata"
 _TRUTHS = {"true": True, "false": False}
 _GROUP_NAME = re.compile(r"[\w.:/-]{1,253}")
 
@@ -65,7 +67,7 @@ _GROUP_NAME = re.compile(r"[\w.:/-]{1,253}")
 def _our_annotations(annotations: dict[str, Any]) -> dict[str, Any]:
     unread = (*_CLAIM_KEYS, *_POOL_KEYS, *GANG_KEYS, FAIL_FAST, PREEMPTIBLE, RESERVATION_COUNTS, RESERVED)
     ours = {key: value for key, value in annotations.items() if is_ours(key) and key not in unread}
-    known = (*_GROUP_KEYS, *GANG_KEYS)
+    known = (*_GROUP_KEYS, *GANG_KEYS, WARM_GOAL)
     for key in ours:
         if key not in _GROUP_KEYS and (key.lower().startswith(f"{OUR_GROUP}/") or meant(key, known)):
             raise FieldError(key, f"is not an annotation that we know; {hint(key, known)}")
@@ -148,6 +150,8 @@ def _read_annotations(annotations: object, info: ValidationInfo) -> dict[str, An
             for key in GANG_KEYS
             if key in annotations
         ]
+        if WARM_GOAL in annotations:
+            info.context.warnings.append(_MISPLACED_GOAL)
     group = _name_in(annotations, VOLCANO_GROUPS[0]) or _name_in(annotations, VOLCANO_GROUPS[1])
     return {
         "groups": _groups(annotations),
@@ -236,14 +240,18 @@ class Manifest(Shape):
 
     unread = names("apiVersion kind spec status")
     gang_keys: ClassVar[tuple[str, ...]] = ()  # the annotations about gangs that this kind may have
+    takes_goal: ClassVar[bool] = False
     metadata: Metadata
 
     @model_validator(mode="after")
-    def _gang_keys_are_in_place(self, info: ValidationInfo) -> Self:
+    def _our_keys_are_in_place(self, info: ValidationInfo) -> Self:
         if self.metadata and isinstance(info.context, Notes):
-            for key in GANG_KEYS:
+            for key in (*GANG_KEYS, WARM_GOAL):
                 if key in self.metadata.labels:
                     info.context.warnings.append(f"{key} is not read in labels; it is an annotation")
+            if WARM_GOAL in self.metadata.annotations and not self.takes_goal:
+                info.context.warnings.append(_MISPLACED_GOAL)
+            for key in GANG_KEYS:
                 if key in self.metadata.annotations and key not in self.gang_keys:
                     info.context.warnings.append(
                         f"{key} is not read here; it belongs on a workload or a sandbox"

@@ -9,7 +9,7 @@ import msgspec
 from pydantic import Field, PlainValidator, ValidationInfo, model_validator
 
 from models import records
-from models.labels import FAIL_FAST, PREEMPTIBLE
+from models.labels import FAIL_FAST, PREEMPTIBLE, WARM_GOAL
 from models.manifests.containers import Container
 from models.manifests.fields import Count, FieldError, Instant, Text, pace
 from models.manifests.metadata import GANG_KEYS, Manifest
@@ -24,6 +24,7 @@ _RELEASE = "sandbox.opensandbox.io/alloc-release"
 _RECYCLED = "sandbox.opensandbox.io/alloc-released"
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _OBJECT_NAME = re.compile(r"[a-z0-9][-a-z0-9.]{0,252}")
+_SHARE = re.compile(r"([0-9]{0,3}(?:[.,][0-9]{1,9})?)\s*(%?)")
 _DEEPEST_TEMPLATE = 50
 
 
@@ -128,7 +129,15 @@ class PoolSpec(_WrittenSpec):
 
 
 class Pool(Manifest):
+    takes_goal = True
     spec: PoolSpec
+
+    @model_validator(mode="after")
+    def _its_goal_has_room(self, info: ValidationInfo) -> Self:
+        is_fixed = self.spec.capacity_spec.buffer_min == self.spec.capacity_spec.buffer_max
+        if is_fixed and WARM_GOAL in self.metadata.annotations and isinstance(info.context, Notes):
+            info.context.warnings.append(f"{WARM_GOAL} has no effect while bufferMin equals bufferMax")
+        return self
 
     def record(self) -> records.Pool:
         spec, capacity = self.spec, self.spec.capacity_spec
@@ -145,7 +154,18 @@ class Pool(Manifest):
             recycle=spec.recycle_strategy.type if spec.recycle_strategy else "Delete",
             uid=self.metadata.uid,
             preemptible=_is_set(self, PREEMPTIBLE),
+            warm_goal=self._warm_goal(),
         )
+
+    def _warm_goal(self) -> float | None:
+        if (written := self.metadata.annotations.get(WARM_GOAL)) is None:
+            return None
+        if (found := _SHARE.fullmatch(str(written).strip())) and found[1]:
+            share = Decimal(found[1].replace(",", ".")) / (100 if found[2] else 1)
+            if Decimal("0.5") <= share <= Decimal("0.9999"):
+                return float(share)
+        advice = 'must be a share of claims from "50%" to "99.99%", such as "99%" or "0.99"'
+        raise Invalid((f"metadata.annotations.{WARM_GOAL}", advice))
 
 
 class WishBody(PodBody):

@@ -10,8 +10,8 @@ from models.results import Result
 from models.usual_labels import usual_labels
 from scheduler.controllers.nodes.removal import is_in_use
 from scheduler.controllers.owners import top_workload
-from scheduler.disruption.repack.prices import quote
 from scheduler.packing.overlays import Overlays
+from scheduler.packing.prices import quote
 from scheduler.state import ClusterState
 from scheduler.state.index import pool_name
 from scheduler.state.load import NO_LOAD

@@ -3,10 +3,10 @@
 from msgspec.structs import replace
 
 from models.records import InstanceType, Launch, Node, NodePool, Packing
-from scheduler.disruption.repack.prices import quote
 from scheduler.framework.cycle import Cycle, RequestState
 from scheduler.packing.market import daemon_charges
 from scheduler.packing.overlays import Overlays
+from scheduler.packing.prices import quote
 from scheduler.state import ClusterState
 from scheduler.state.bridging import is_observed
 from scheduler.state.index import pool_name

@@ -26,8 +26,8 @@ from models.specs import PodSpec, digest
 from models.usual_labels import usual_labels
 from models.warnings import Warnings
 from scheduler.disruption.repack.dump import is_worker
-from scheduler.disruption.repack.prices import quote
 from scheduler.disruption.repack.scenario import Whereabouts
+from scheduler.packing.prices import quote
 from scheduler.simulation.lives import LOOKAHEAD_SECONDS, Life, Lives
 from scheduler.simulation.running import SAMPLE_SECONDS, Step
 

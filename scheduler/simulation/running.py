@@ -18,6 +18,7 @@ from scheduler.disruption.consolidation.worth import Appraisal
 from scheduler.engine import Loop
 from scheduler.framework.cycle import Forbidden
 from scheduler.packing.fitting import Fitting
+from scheduler.simulation.claims import Claims
 from scheduler.simulation.world import World
 from scheduler.state import ClusterState
 
@@ -60,6 +61,7 @@ class _Run:
         self._state = state = ClusterState()
         self._loop = Loop(state, config)
         self._world = World(state, terms.boot, terms.restart)
+        self._claims = Claims(state)
         self._now = 0.0
         self._requests = 0
         self._floors: list[float] = []
@@ -85,6 +87,7 @@ class _Run:
         if requests or (self._loop.due_at and self._loop.due_at <= moment):
             plan = self._loop.step(moment, requests)
             self._world.see(plan.events, now)
+            self._claims.see(plan.events, now)
             self._warn(plan.faults)
             for outcome in plan.outcomes.values():
                 if outcome.error:
@@ -128,19 +131,31 @@ class _Run:
             self._sampled = key, Appraisal(pods, fitting).floor
         self._floors.append(self._sampled[1])
 
-    def _samples(self) -> list[Sample]:
-        """Each with the mean cost until the next. Pods may go meanwhile, so the floor is held to that."""
+    def _hourly(self, spans: Iterable[tuple[float, float, float | None]]) -> list[float]:
+        """The mean cost from each sample to the next, of things with a price, a start and an end."""
         end, spent = self._now, [0.0] * len(self._floors)
-        for node in self._world.nodes.values():
-            since, until = node["launched"], end if node["terminated"] is None else node["terminated"]
+        for price, since, ended in spans:
+            until = end if ended is None else ended
             for number in range(int(since // SAMPLE_SECONDS), math.ceil(until / SAMPLE_SECONDS)):
                 at = number * SAMPLE_SECONDS
-                spent[number] += node["price"] * (min(until, at + SAMPLE_SECONDS) - max(since, at))
-        samples: list[Sample] = []
-        for number, floor in enumerate(self._floors):
-            at = number * SAMPLE_SECONDS
-            cost = spent[number] / min(SAMPLE_SECONDS, end - at)
-            samples.append({"at": at, "cost": round(cost, 6), "floor": round(min(floor, cost), 6)})
+                spent[number] += price * (min(until, at + SAMPLE_SECONDS) - max(since, at))
+        return [
+            round(amount / min(SAMPLE_SECONDS, end - number * SAMPLE_SECONDS), 6)
+            for number, amount in enumerate(spent)
+        ]
+
+    def _samples(self) -> list[Sample]:
+        """Pods may go between two samples, so the floor is held to the cost."""
+        nodes, spells = self._world.nodes.values(), self._claims.spells
+        costs = self._hourly((node["price"], node["launched"], node["terminated"]) for node in nodes)
+        samples: list[Sample] = [
+            {"at": number * SAMPLE_SECONDS, "cost": cost, "floor": min(round(floor, 6), cost)}
+            for number, (cost, floor) in enumerate(zip(costs, self._floors, strict=True))
+        ]
+        if spells:
+            idle = self._hourly((spell.price, spell.since, spell.until) for spell in spells)
+            for sample, cost in zip(samples, idle, strict=True):
+                sample["idle"] = cost
         return samples
 
     def result(self) -> Simulation:
@@ -174,10 +189,16 @@ class _Run:
             "mean_wait": round(math.fsum(waits) / len(waits), 3) if waits else 0.0,
             "longest_wait": round(max(waits, default=0), 3),
             "never_ran": sum(life.first_ran is None and life.until is None for life in world.lives),
+            "pools": self._claims.results(end),
             "warnings": [
                 text + (f" (and {more:,} more like it)" if more else "")
                 for text, more in self._warnings.values()
             ],
             "samples": samples,
-            "history": {"nodes": nodes, "stays": stays},
+            "history": {
+                "nodes": nodes,
+                "stays": stays,
+                "claims": self._claims.claims,
+                "buffers": self._claims.buffers,
+            },
         }

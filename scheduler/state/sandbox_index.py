@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from sortedcontainers import SortedList
 
-from models.records import BatchSandbox, Cluster, OpenRequest, Pod, Pool, Record, Waiting
+from models.records import BatchSandbox, Cluster, OpenRequest, Pod, Pool, PoolStatus, Record, Waiting
 from models.specs import PodSpec
 from scheduler.state.multimap import MultiMap
 
@@ -206,6 +206,7 @@ class SandboxIndex:
         self.with_whole_claims: set[str] = set()  # pools for which an all-or-nothing sandbox waits
         self.expiries: SortedList[tuple[datetime, str]] = SortedList()
         self.restart_deadlines: SortedList[tuple[datetime, str]] = SortedList()
+        self.reviews: SortedList[tuple[datetime, str]] = SortedList()  # of the pools that have a goal
         # The open requests that applied each.
         self.open_for_pool: MultiMap[str, str] = MultiMap()
         self.open_for_sandbox: MultiMap[str, str] = MultiMap()
@@ -216,6 +217,10 @@ class SandboxIndex:
 
     def holder(self, pod_name: str) -> str | None:
         return self._holders.get(pod_name)
+
+    def is_ready_and_free(self, pod_name: str) -> bool:
+        member = self._members.get(pod_name)
+        return member is not None and member.role is _FREE and member.stage is Stage.READY
 
     def book(self, pool_name: str) -> PoolBook:
         """Good until the next change: an empty book is not kept."""
@@ -233,6 +238,9 @@ class SandboxIndex:
                 self._tally_holdings(record, after if sign < 0 else before, sign)
             elif type(record) is Pool:
                 _tally(self.pools, namespace_of(record.name), record.name, sign)
+            elif type(record) is PoolStatus:
+                if record.sizing and record.sizing.due:
+                    _tally_sorted(self.reviews, (record.sizing.due, record.name), sign)
             elif type(record) is OpenRequest:
                 for name in record.pools:
                     self.open_for_pool.file(name, record.name, sign > 0)

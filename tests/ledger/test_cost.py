@@ -20,7 +20,7 @@ from models.overlays import NodeOverlay
 from models.records import BatchSandbox, Cluster, InstanceType, Node, Offering, Pod, Purchase
 from models.selector_text import parse_selector
 from models.specs import PodSpec, digest
-from scheduler.disruption.repack.prices import quote
+from scheduler.packing.prices import quote
 from tests.ledger.helpers import START, execute, queue
 
 GPU = "nvidia.com/gpu"

@@ -14,7 +14,7 @@ from ledger.audit.nodes import list_nodes
 from ledger.audit.paging import Key, open_view
 from ledger.audit.status import read_status
 from models.selector_text import parse_selector
-from scheduler.disruption.repack.prices import quote
+from scheduler.packing.prices import quote
 from tasks.maintenance.pruning import prune
 from tasks.maintenance.verifying import breaches
 from tests.builders import manifest

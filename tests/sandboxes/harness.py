@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from datetime import timedelta
 
-from models.labels import POOL_NAME
+from models.labels import POOL_NAME, WARM_GOAL
 from models.records import BatchSandbox, OpenRequest, Pod, PoolStatus
 from scheduler.framework.cycle import RequestState
 from scheduler.requests.outcomes import awaits_packer
@@ -12,6 +12,7 @@ from tests import builders
 from tests.builders import NOW, Bench, manifest, pod_spec
 
 API = "sandbox.opensandbox.io/v1alpha1"
+AT_ONCE = {"scaleStrategy": {"maxUnavailable": "100%"}}
 
 
 def stamp(seconds):
@@ -30,6 +31,15 @@ def pool(name="warm", *, buffer=(0, 20), size=(0, 20), image="runner:1", recycle
     capacity = {"bufferMin": buffer[0], "bufferMax": buffer[1], "poolMin": size[0], "poolMax": size[1]}
     spec |= {"capacitySpec": capacity, "template": template(image), "recycleStrategy": {"type": recycle}}
     return manifest(API, "Pool", name, spec=spec)
+
+
+def annotated(manifest, key, value):
+    manifest["metadata"]["annotations"] = {key: value}
+    return manifest
+
+
+def aiming(goal="99%", buffer=(0, 50), size=(0, 500), **options):
+    return annotated(pool(buffer=buffer, size=size, **AT_ONCE, **options), WARM_GOAL, goal)
 
 
 def sandbox(name, replicas=1, *, ref="warm", release=(), created=None, **spec):

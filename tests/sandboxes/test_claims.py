@@ -109,7 +109,7 @@ def test_held_pods_that_are_not_ready_pause_growth():
 def test_a_claim_on_a_full_pool_does_not_touch_those_that_wait():
     site = Site(node(), pool(size=(0, 1)), *(sandbox(f"s{number}") for number in range(20)))
     site.send(sandbox("late"))
-    assert {event.name for event in site.plan.events} == {"default/late"}
+    assert {event.name for event in site.plan.events} == {"default/late", "default/warm"}
 
 
 @pytest.mark.parametrize("news", [warm_pod("p1"), settings(readiness="Assumed")], ids=["ready", "Assumed"])

@@ -6,9 +6,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.builders import instance_type
-from tests.sandboxes.harness import bare, node, pool, sandbox
+from tests.cli.commands import podstow
+from tests.sandboxes.harness import aiming, bare, node, pool, sandbox
 from tests.servers import eventually
-from tests.services import MODES, ClusterClient, running_service
+from tests.services import MODES, ClusterClient, Service, running_service
 
 
 def after(seconds):
@@ -52,3 +53,25 @@ def test_the_nodes_list_names_the_pool_and_claim_behind_a_bought_node(request):
         (bought,) = cluster.items("nodes")
         assert (bought["pools"], bought["pool_count"]) == (["default/warm"], 1)
         assert (bought["claims"], bought["claim_count"]) == (["default/job"], 1)
+
+
+def test_a_pools_figures_are_listed_and_scraped_and_its_choices_replay(tmp_path):
+    url = f"sqlite:///{tmp_path / 'podstow.db'}"
+    with Service(tmp_path, url) as service:
+        cluster = ClusterClient(service, "goals")
+        cluster.send(instance_type("four", 4, "64Gi", 2), aiming(buffer=(2, 9)), pool("plain"))
+        cluster.send(sandbox("warm"))
+        cluster.send(sandbox("cold", 3))
+        cluster.send(aiming("95%", buffer=(2, 3)))
+        plain, sized = cluster.items("pools")
+        figures = ("claims", "warm_claims", "warm_goal", "buffer", "idle_hourly_cost")
+        assert [plain[each] for each in figures] == [0, 0, None, None, None]
+        assert [sized[each] for each in figures] == [2, 1, 0.95, 3, 1.5]
+        assert sized["warm_share"] == pytest.approx(0.5, abs=0.001) and sized["idle_cost"] > 0
+        metrics = service.http.get("/metrics").text
+        for line in ("claims_total 2.0", "warm_goal 0.95", "buffer 3.0", "idle_hourly_cost 1.5"):
+            assert "podstow_pool_" + line.replace(" ", '{cluster="goals",pool="default/warm"} ') in metrics
+        page = podstow("audit", "pools", "--cluster=goals", PODSTOW_URL=service.url, COLUMNS="300").stdout
+        assert "default/warm 2 50.00% 95.00% 3 1.50" in " ".join(page.split())
+        assert f"default/warm: {sized['buffer_reason']}" in page
+    assert podstow("replay", PODSTOW_DATABASE_URL=url).returncode == 0

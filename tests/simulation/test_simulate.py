@@ -1,6 +1,7 @@
 """`podstow simulate` on timelines: the arithmetic of the bill, the formats, and what is refused."""
 
 import json
+import re
 from html.parser import HTMLParser
 
 import pytest
@@ -12,6 +13,7 @@ from scheduler.config import Config
 from scheduler.simulation.timeline import read_timeline
 from tests import builders as b
 from tests.cli.commands import documents, podstow, podstow_json
+from tests.sandboxes.harness import pool, sandbox
 
 CATALOG = [b.instance_type("small", "2", "8Gi", 1), b.instance_type("large", "16", "64Gi", 7)]
 
@@ -113,3 +115,29 @@ def test_a_bad_line_is_named_by_its_number(line, said):
 )
 def test_bad_usage_is_refused(arguments, said):
     assert said in podstow("simulate", *arguments, code=2).stderr
+
+
+def test_claims_are_warm_or_wait_and_idle_pods_cost_their_share():
+    big = b.instance_type("four", "4", "64Gi", 3.6)
+    claims = (191, sandbox("warm")), (201, sandbox("cold")), (990, sandbox("unserved", 3))
+    timeline = lines((0, big, pool(buffer=(1, 1), scaleStrategy={"maxUnavailable": 9})), *claims, (1000,))
+    result = podstow_json("simulate", "-", stdin=timeline)
+    assert [(each["until"], each["served"], each["warm"]) for each in result["history"]["claims"]] == [
+        (191, True, True),
+        (221, True, False),
+        (None, False, False),
+    ]
+    idle_seconds = (191 - 91) + (990 - 231)
+    assert result["pools"] == [
+        {
+            "name": "default/warm",
+            "claims": 3,
+            "warm_claims": 1,
+            "unserved_claims": 1,
+            "mean_wait": 10,
+            "longest_wait": 20,
+            "idle_pod_hours": pytest.approx(idle_seconds / 3600, abs=1e-6),
+            "idle_cost": pytest.approx(idle_seconds * 0.9 / 3600),
+        }
+    ]
+    assert re.search(r"default/warm: warm +33\.33%", podstow("simulate", "-", stdin=timeline).stdout)

@@ -167,7 +167,9 @@ def test_packings_pools_waiting_and_spend_show_the_clusters_figures(served, visi
 
     visit.link("Pools").click()
     expect(visit.main.locator("td")).to_contain_text(["default/pool-zz"])
-    assert visit.rows()[0][2:5] == ["2", "1", "0"]
+    counts, warmth = visit.rows()
+    assert counts[2:5] == ["2", "1", "0"]
+    assert warmth[1] == "1" and warmth[-1] == "It has no goal."
 
     visit.link("Waiting").click()
     expect(visit.main.locator(".waiting h2")).to_contain_text("Insufficient cpu")

@@ -1,7 +1,7 @@
 import { addressOf } from "../address.js";
 import { readAll } from "../api.js";
 import { h } from "../dom.js";
-import { number, sum } from "../format.js";
+import { number, price, sum } from "../format.js";
 import { card, empty, legend, meter, table, tag, tiles } from "../parts.js";
 
 const range = (least, most) => (least === most ? number(least) : `${number(least)}–${number(most)}`);
@@ -29,14 +29,30 @@ function row(cluster, pool) {
   ];
 }
 
+const shown = (value, format) => (value === null ? "–" : format(value));
+const share = (part) => `${Number((part * 100).toFixed(2))}%`;
+
+function warmthRow(pool) {
+  const isShort = pool.warm_goal !== null && pool.warm_share !== null && pool.warm_share < pool.warm_goal;
+  return [
+    h("div.row", h("b", pool.name), isShort && tag("below goal", true)),
+    number(pool.claims),
+    shown(pool.warm_share, share),
+    shown(pool.warm_goal, share),
+    shown(pool.idle_hourly_cost, price),
+    shown(pool.idle_cost, price),
+    shown(pool.buffer, number),
+    pool.buffer_reason ?? "It has no goal.",
+  ];
+}
+
 export async function poolsView(place, cluster) {
   const pools = await readAll(cluster, "pools");
   if (!pools.length) return empty("No pools", "A Pool keeps pods warm, so that a sandbox gets them at once.");
   const total = (figure) => number(sum(pools.map(figure)));
-  const figures = ["In use", "Warm", "Not ready", "Buffer", "Size", "Recycle"].map((title) => [
-    title,
-    "number",
-  ]);
+  const numeric = (...titles) => titles.map((title) => [title, "number"]);
+  const figures = numeric("In use", "Warm", "Not ready", "Buffer", "Size", "Recycle");
+  const warmth = numeric("Claims", "Warm share", "Goal", "Idle per hour", "Idle so far", "Chosen buffer");
   return [
     tiles(
       ["Pools", number(pools.length), `${total((pool) => pool.total)} pods in all`],
@@ -58,5 +74,6 @@ export async function poolsView(place, cluster) {
         ["unused", "Room to grow"],
       ]),
     ),
+    card("Warm claims and idle cost", null, table(["Pool", ...warmth, ["Why", "wide"]], pools.map(warmthRow))),
   ];
 }

@@ -107,6 +107,23 @@ def pools(report: Report, items: Iterable[shapes.PoolItem]) -> None:
         report.gap()
         headers = ["Pool", ">Total", ">Allocated", ">Available", ">Updated", ">Buffer", ">Size", "Recycle"]
         report.table(headers, rows, row)
+        report.gap()
+        headers = ["Pool", ">Claims", ">Warm", ">Goal", ">Chosen buffer", ">Idle per hour", ">Idle so far"]
+        report.table(headers, rows, _pool_figures)
+    if sized := [pool for pool in rows if pool["buffer_reason"]]:
+        report.heading("Why those buffers")
+        for pool in sized:
+            report.line(f"- {pool['name']}: {pool['buffer_reason']}")
+
+
+def _pool_figures(pool: shapes.PoolFigures) -> list[str]:
+    return [
+        pool["name"],
+        f"{pool['claims']:,}",
+        *("" if part is None else f"{part:.2%}" for part in (pool["warm_share"], pool["warm_goal"])),
+        "" if pool["buffer"] is None else f"{pool['buffer']:,}",
+        *("" if cost is None else price(cost) for cost in (pool["idle_hourly_cost"], pool["idle_cost"])),
+    ]
 
 
 def quotas(report: Report, items: Iterable[shapes.QuotaItem]) -> None:

@@ -28,7 +28,8 @@ def headline(run: Simulation) -> str:
 def figures(runs: Sequence[Simulation]) -> list[list[str]]:
     """A row for each figure, with its name and a column for each run. The first row is the header."""
     columns = [dict(_figures(run)) for run in runs]
-    return [[name, *(column[name] for column in columns)] for name in columns[0]]
+    names = dict.fromkeys(name for column in columns for name in column)
+    return [[name, *(column.get(name, "") for column in columns)] for name in names]
 
 
 def warnings(runs: Sequence[Simulation]) -> list[str]:
@@ -62,6 +63,15 @@ def _figures(run: Simulation) -> Iterator[tuple[str, str]]:
     yield "Pod time running", f"{run['pod_time_running']:.2%}"
     yield "Mean wait", span(run["mean_wait"])
     yield "Longest wait", span(run["longest_wait"])
+    for pool in run["pools"]:
+        name, claims = pool["name"], pool["claims"]
+        yield f"{name}: claims", f"{claims:,}"
+        yield f"{name}: warm", f"{pool['warm_claims'] / claims:.2%}" if claims else "unknown"
+        yield f"{name}: never served", f"{pool['unserved_claims']:,}"
+        yield f"{name}: mean wait", span(pool["mean_wait"])
+        yield f"{name}: longest wait", span(pool["longest_wait"])
+        yield f"{name}: idle pod hours", f"{pool['idle_pod_hours']:,.1f}"
+        yield f"{name}: idle cost", _money(pool["idle_cost"])
 
 
 def _money(amount: float) -> str:

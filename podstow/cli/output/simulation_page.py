@@ -62,6 +62,8 @@ def _chart(runs: Sequence[Simulation]) -> Iterator[str]:
     lines = [("Floor", "#888", [each["floor"] for each in samples])]
     if "actual_bill" in runs[0]:
         lines.append(("Actual cost", "#e07b28", [each.get("actual", 0) for each in samples]))
+    if any("idle" in each for each in samples):
+        lines.append(("Idle warm pods", "#5bb8c4", [each.get("idle", 0) for each in samples]))
     for run, colour in zip(runs, cycle(_COLOURS)):
         name = f"Cost with evictions at {price(run['eviction_cost'])}"
         lines.append((name, colour, [each["cost"] for each in run["samples"]]))

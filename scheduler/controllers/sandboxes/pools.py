@@ -11,6 +11,7 @@ from models.records import BatchSandbox, Pod, Pool, PoolStatus, Waiting
 from scheduler.controllers.sandboxes.allocation import allocate
 from scheduler.controllers.sandboxes.holdings import delete_pods, receive, tell
 from scheduler.controllers.sandboxes.making import PodMaker
+from scheduler.controllers.sandboxes.metering import Meter
 from scheduler.controllers.sandboxes.recycling import recycle_released
 from scheduler.controllers.sandboxes.shortage import behind, no_such_pool, pool_shortage, whole_shortage
 from scheduler.controllers.sandboxes.sizing import Census, allowance, resize
@@ -23,11 +24,12 @@ from scheduler.state.sandbox_index import Age, PoolBook, Role, Stage, age, gist,
 class PoolPass:
     """A pass that changes anything is followed by another, after placement has had its turn."""
 
-    def __init__(self, cycle: Cycle, pool: Pool, maker: PodMaker) -> None:
+    def __init__(self, cycle: Cycle, pool: Pool, maker: PodMaker, meter: Meter) -> None:
         self._cycle = cycle
         self._state = cycle.state
         self._pool = pool
         self._maker = maker
+        self._meter = meter
         self._usable = usable_stages(cycle.state.settings)
         self._unready = unready_stages(cycle.state.settings)
 
@@ -46,7 +48,7 @@ class PoolPass:
             # The next pass may hand these out, so growing now could make pods that nobody needs.
             recycle_released(self._cycle, self._pool)
             return
-        self._resize()
+        self._resize(self._meter.update(self._pool, self._book))
         if len(self._state.journal) == journal_length:
             self._report()
 
@@ -129,18 +131,19 @@ class PoolPass:
                 self._maker.for_whole_claim(self._pool, growth.sandbox, growth.missing)
         return growth
 
-    def _resize(self) -> None:
+    def _resize(self, buffer: int | None) -> None:
         growth = self._grow_whole()
         pool, book, census = self._pool, self._book, self._census()
         if growth:
             census = census._replace(unready=census.unready - len(growth.for_claim))
         revision = pool.template.revision
-        room = max(0, allowance(pool.update_pace, census.live) - census.unready)
-        outdated_ready = list(islice(book.oldest_free(self._usable, not_on=revision), room))
-        outdated = [*book.oldest_free(self._unready, not_on=revision), *outdated_ready]
-        change = resize(
-            pool, census._replace(spare=census.spare - len(outdated_ready), outdated=len(outdated))
-        )
+        outdated: list[str] = []
+        if book.revisions[revision] < book.total:
+            room = max(0, allowance(pool.update_pace, census.live) - census.unready)
+            outdated_ready = list(islice(book.oldest_free(self._usable, not_on=revision), room))
+            outdated = [*book.oldest_free(self._unready, not_on=revision), *outdated_ready]
+            census = census._replace(spare=census.spare - len(outdated_ready), outdated=len(outdated))
+        change = resize(pool, census, buffer)
         delete_pods(self._state, outdated[: change.delete_outdated], "outdated")
         if growth:
             return
@@ -160,7 +163,7 @@ class PoolPass:
             available=book.count_free(self._usable),
             updated=book.revisions[revision],
         )
-        self._state.put("pool.status", status)
+        self._meter.store(status, book)
         if book.whole:
             self._tell_all()
         elif book.wanted:

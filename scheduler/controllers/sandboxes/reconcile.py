@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from heapq import merge
-from itertools import groupby
+from itertools import groupby, takewhile
 
 from msgspec.structs import replace
 from sortedcontainers import SortedList
 
-from models.records import BatchSandbox, Cluster, Pod, Pool, Recycling
+from models.records import BatchSandbox, Cluster, Node, Pod, Pool, Recycling
 from scheduler.controllers import Controller
 from scheduler.controllers.sandboxes.choice import Candidate, Choice, choose_pool
 from scheduler.controllers.sandboxes.holdings import (
@@ -23,10 +23,11 @@ from scheduler.controllers.sandboxes.holdings import (
     tell,
 )
 from scheduler.controllers.sandboxes.making import PodMaker
+from scheduler.controllers.sandboxes.metering import Meter
 from scheduler.controllers.sandboxes.pools import PoolPass, tend_missing_pool
 from scheduler.controllers.sandboxes.recycling import end_restarts
 from scheduler.controllers.sandboxes.standalone import tend_standalone
-from scheduler.controllers.sandboxes.whole_claims import can_never_fit, crowded_out, whole_claims, window_end
+from scheduler.controllers.sandboxes.whole_claims import crowded_out, promised_pods, window_end
 from scheduler.framework.cycle import Cycle
 from scheduler.state import ClusterState
 from scheduler.state.index import earliest
@@ -55,11 +56,12 @@ class Sandboxes(Controller):
         self._index = cycle.state.sandbox_index
         self._reader = Reader(cycle.state.journal)
         self._maker = PodMaker(cycle)
+        self._meters: dict[str, Meter] = {}
         # Whether such a sandbox holds up the later ones changes with time alone.
         self._agenda = _Agenda(pools={sandbox.pool or "" for sandbox in self._crowded_out()})
 
     def wake_at(self) -> datetime | None:
-        timer = earliest(self._index.expiries, self._index.restart_deadlines)
+        timer = earliest(self._index.expiries, self._index.restart_deadlines, self._index.reviews)
         windows = (window_end(sandbox, self._cycle.now) for sandbox in self._crowded_out())
         return min(filter(None, (timer, *windows)), default=None)
 
@@ -77,17 +79,25 @@ class Sandboxes(Controller):
             remove_sandbox(state, "sandbox.expired", sandboxes[name], None)
         if self._cycle.timers_fire:
             end_restarts(self._cycle)
+            due = takewhile(lambda review: review[0] <= self._cycle.now, self._index.reviews)
+            self._agenda.pools.update(name for _, name in due)
         self._read_journal()
         self._choose_pools()
+        self._read_journal()
         agenda, self._agenda = self._agenda, _Agenda()
         for name in sorted(agenda.pools):
             if pool := state.all(Pool).get(name):
-                PoolPass(self._cycle, pool, self._maker).run()
+                PoolPass(self._cycle, pool, self._maker, self._meter(name)).run()
             else:
                 tend_missing_pool(state, name)
         for sandbox in sorted((sandboxes[name] for name in agenda.standalone if name in sandboxes), key=age):
             if not sandbox.pool_ref:
                 tend_standalone(state, sandbox, self._maker)
+
+    def _meter(self, pool: str) -> Meter:
+        if pool not in self._meters:
+            self._meters[pool] = Meter(self._cycle, pool)
+        return self._meters[pool]
 
     def _read_journal(self) -> None:
         settings_changed = False
@@ -101,6 +111,8 @@ class Sandboxes(Controller):
                     self._note_pod(was, record if after else None)
             elif isinstance(record, BatchSandbox) and event.type != "sandbox.waiting":
                 self._note_sandbox(record)
+                if record.pool and event.type in ("sandbox.applied", "sandbox.assigned"):
+                    self._meter(record.pool).note_claim(record, before)
                 if event.type == "sandbox.allocated" and event.detail and record.name in self._agenda.losses:
                     # What befell a pod of the same name before this sandbox received it is not its loss.
                     for pod in event.detail["pods"]:
@@ -112,6 +124,9 @@ class Sandboxes(Controller):
             elif isinstance(record, Pool):
                 self._agenda.pools.add(record.name)
                 changed_namespaces.add(namespace_of(record.name))
+                self._meter(record.name).is_reconfigured = True
+            elif type(after) is Node and type(before) is Node and before.planned and not after.planned:
+                self._note_ready_node(after)
             elif isinstance(record, Cluster):
                 settings_changed = True
         if settings_changed:
@@ -129,6 +144,12 @@ class Sandboxes(Controller):
         else:
             self._agenda.standalone.add(sandbox.name)
 
+    def _note_ready_node(self, node: Node) -> None:
+        for name in node.purchase.pools if node.purchase else ():
+            if (pool := self._state.all(Pool).get(name)) and pool.warm_goal:
+                self._meter(name).note_ready_node(node)
+                self._agenda.pools.add(name)
+
     def _note_pod(self, before: Pod | None, after: Pod | None) -> None:
         for pod in (before, after):
             if pod is None or (pod.pool is None and pod.maker is None):
@@ -139,6 +160,8 @@ class Sandboxes(Controller):
                 self._agenda.standalone.add(owner)
         if before is None:
             return
+        if after and after.pool and after.ready and not (before.ready or before.recycling):
+            self._meter(after.pool).note_ready_pod(after)
         if before.recycling and before.pool:
             self._agenda.roomier.add(before.pool)
         if holder := self._index.holder(before.name):
@@ -187,9 +210,8 @@ class Sandboxes(Controller):
             if sandbox.pool is not None or sandbox.pool_ref != ANY_POOL:
                 continue
             choice = choose_pool(sandbox, pool_candidates(state, sandbox), state.settings.pool_profile)
-            if (pool := choice.pool) is not None:
+            if choice.pool is not None:
                 assign_pool(state, sandbox, choice)
-                agenda.pools.add(pool)
             elif sandbox.name in agenda.choosing:
                 # A retry that fails again is not recorded, or each release would rewrite all that wait.
                 tell(state, sandbox, choice.refusal())
@@ -199,7 +221,7 @@ class Sandboxes(Controller):
         pool, index = self._state.all(Pool).get(name), self._index
         # Format 1 did not say which pools those were, so such sandboxes are filed under their namespace.
         for line in merge(*(_onwards(index.awaiting_room, key) for key in (name, namespace_of(name)))):
-            if pool is None or (room := pool.pool_max - _promised(self._state, pool)) <= 0:
+            if pool is None or (room := pool.pool_max - promised_pods(self._state, pool)) <= 0:
                 return
             if self._state.all(BatchSandbox)[line[1]].replicas <= room:
                 yield line
@@ -218,18 +240,12 @@ def _onwards(lines: Mapping[str, SortedList[Age]], key: str) -> Iterator[Age]:
         yield last
 
 
-def _promised(state: ClusterState, pool: Pool) -> int:
-    book = state.sandbox_index.book(pool.name)
-    whole = whole_claims(state, pool.name) if book.whole else ()
-    return book.held + book.wanted + sum(each.missing for each in whole if not can_never_fit(each, pool))
-
-
 def pool_candidates(state: ClusterState, sandbox: BatchSandbox) -> list[Candidate]:
     """Pods that a pool owes count as allocated, or a burst of claims would all pick the same pool."""
     index, candidates = state.sandbox_index, []
     for name in sorted(index.pools.get(namespace_of(sandbox.name), ())):
         book = index.book(name)
-        promised = _promised(state, state.all(Pool)[name])
+        promised = promised_pods(state, state.all(Pool)[name])
         candidates.append(Candidate(state.all(Pool)[name], max(book.total, promised), promised))
     return candidates
 

@@ -29,8 +29,9 @@ def allowance(pace: Pace, whole: int) -> int:
     return max(1, pace.of(whole))
 
 
-def resize(pool: Pool, census: Census) -> Resize:
-    buffer = min(max(census.spare, pool.buffer_min), pool.buffer_max)
+def resize(pool: Pool, census: Census, chosen: int | None = None) -> Resize:
+    """`chosen` is the buffer that the pool's goal calls for, if it has one."""
+    buffer = min(max(census.spare if chosen is None else chosen, pool.buffer_min), pool.buffer_max)
     target = max(pool.pool_min, census.held + census.shortfall + census.outdated + buffer)
     limits = allowance(pool.scale_pace, target)
     create = min(target - census.live, pool.pool_max - census.every, limits - census.unready)

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from models.gangs import Gang, gang_name
-from models.records import BatchSandbox, Node, Pod, Pool
+from models.records import BatchSandbox, Node, Pod, Pool, PoolStatus
 from scheduler.state import ClusterState
 from scheduler.state.sandbox_index import Role, Stage, age
 
@@ -31,6 +31,19 @@ def whole_claims(state: ClusterState, pool: str) -> Iterator[BatchSandbox]:
 
 def can_never_fit(sandbox: BatchSandbox, pool: Pool) -> bool:
     return len(sandbox.pods) + sandbox.missing > pool.pool_max
+
+
+def promised_pods(state: ClusterState, pool: Pool) -> int:
+    """Those that sandboxes hold or wait for."""
+    book = state.sandbox_index.book(pool.name)
+    whole = whole_claims(state, pool.name) if book.whole else ()
+    return book.held + book.wanted + sum(each.missing for each in whole if not can_never_fit(each, pool))
+
+
+def _least_spare(state: ClusterState, pool: Pool) -> int:
+    status = state.all(PoolStatus).get(pool.name)
+    chosen = status.sizing.buffer if pool.warm_goal and status and status.sizing else 0
+    return max(pool.buffer_min, min(chosen, pool.buffer_max))
 
 
 def gang_record(sandbox: BatchSandbox, state: ClusterState) -> Gang | None:
@@ -72,7 +85,7 @@ def growth_of(state: ClusterState, pool: Pool) -> Growth | None:
     assert sandbox.gang is not None
     free = sorted(map(state.all(Pod).__getitem__, book.roles.get(Role.FREE, ())), key=lambda pod: pod.arrival)
     placed, unplaced = [pod for pod in free if pod.node], [pod for pod in free if not pod.node]
-    usual = book.wanted + pool.buffer_min
+    usual = book.wanted + _least_spare(state, pool)
     others = max(0, max(usual, pool.pool_min - book.held) - len(placed))
     wanted, domain = max(others, usual + sandbox.missing - len(placed)), None
     if sandbox.gang.same:

@@ -9,10 +9,10 @@ from models.labels import ARCH, CAPACITY_TYPE, INSTANCE_TYPE
 from models.records import Node, Pod
 from models.results import Cost
 from models.specs import PodSpec, Taint
-from scheduler.disruption.repack.prices import market_state
 from scheduler.packing.cost.programs import INFINITY, Program
 from scheduler.packing.market import Market
 from scheduler.packing.offers import Offer
+from scheduler.packing.prices import market_state
 from scheduler.state.selectors import matches, tolerates
 
 _CORDON = Taint(key="node.kubernetes.io/unschedulable", value="", effect="NoSchedule")

@@ -13,12 +13,12 @@ from models.warnings import Warnings
 from scheduler.config import Config
 from scheduler.disruption.repack.bound import new_node_bound
 from scheduler.disruption.repack.dump import Dump
-from scheduler.disruption.repack.prices import Quote, market_state, overstated, quote
 from scheduler.disruption.repack.rehearsal import Rehearsal
 from scheduler.disruption.repack.scenario import Scenario
 from scheduler.engine import simulate
 from scheduler.framework.cycle import Forbidden
 from scheduler.packing.overlays import Overlays
+from scheduler.packing.prices import Quote, market_state, overstated, quote
 from scheduler.state import ClusterState
 from scheduler.state.index import pool_name
 from scheduler.state.node_pools import class_among
