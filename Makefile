@@ -5,14 +5,16 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate \
 	--custom-compile-command "make pins" pyproject.toml
 LOWEST := $(VENV)/lowest
+# Apart from .venv, so that Podstow cannot come to rely on one of its many packages.
+OPENSANDBOX := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/podstow-opensandbox
 # Between them, these use each dependency.
 CROSS_SECTION := tests/cli/test_plan.py tests/cli/test_client.py tests/input/test_file_input.py \
 	tests/disruption/test_budgets.py tests/ledger/test_schema.py tests/worker/test_redis.py tests/bridge/test_dump.py
 
-.PHONY: help install demo test lowest lint format docs pins
+.PHONY: help install demo test opensandbox lowest lint format docs pins
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-11s %s\n", $$1, $$2 }' Makefile
 
 install: $(VENV)/.runtime ## Put Podstow and its pinned dependencies in .venv
 
@@ -24,6 +26,11 @@ test: $(VENV)/.dev ## Run the tests; ARGS goes to pytest
 	@$(BIN)/python -m compileall -q $(patsubst %/__init__.py,%,$(wildcard */__init__.py))
 	@# More workers than two cores have, since many tests mostly wait for a server.
 	$(BIN)/python -m pytest -n 4 $(ARGS)
+
+opensandbox: ## Install OpenSandbox's server and SDK, which one test drives
+	$(PYTHON) -m venv $(OPENSANDBOX)
+	$(OPENSANDBOX)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --no-deps \
+		--requirement requirements/opensandbox.txt
 
 lowest: | $(BIN)/pip ## Run some tests on the lowest versions that pyproject.toml allows
 	$(PIP) uv
@@ -52,6 +59,8 @@ pins: | $(BIN)/pip ## Pin again after a change to pyproject.toml; ARGS=--upgrade
 	$(PIP) uv
 	$(COMPILE) $(ARGS) --output-file requirements/runtime.txt
 	$(COMPILE) $(ARGS) --extra dev --constraint requirements/runtime.txt --output-file requirements/dev.txt
+	printf 'opensandbox\nopensandbox-server\n' | \
+		$(patsubst pyproject.toml,-,$(COMPILE)) $(ARGS) --output-file requirements/opensandbox.txt
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Podstow needs Python 3.11 or later: try make PYTHON=python3.11")'

@@ -1,4 +1,4 @@
-"""The one gate for the bridge's writes, to Kubernetes and to the ledger alike."""
+"""The one gate for the bridge's writes, to Kubernetes, the ledger and task executors alike."""
 
 import math
 import time

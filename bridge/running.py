@@ -81,7 +81,10 @@ async def _serve_term(
     sender = health.sender = Sender(view, ledger, service, options.scheduler_name, options.observe)
     watchers = [Watcher(kube, view, each, outage) for each in resources]
     readers: list[Part] = [ledger, *watchers]
-    writers: list[Part] = [sender, *_actors(Context(kube, view, ledger, sender, service, options))]
+    writers: list[Part] = [
+        sender,
+        *_actors(Context(kube, view, ledger, sender, service, options, health.fence)),
+    ]
     try:
         async with asyncio.TaskGroup() as tasks:
             # The election runs beside the first lists, so it does not delay the start.

@@ -27,6 +27,13 @@ POOL_REVISION = "sandbox.opensandbox.io/pool-revision"
 POOL_EVICT = "pool.opensandbox.io/evict"
 FAIL_FAST = "podstow.io/fail-fast"  # an annotation of a BatchSandbox
 
+# Annotations of a BatchSandbox.
+ENDPOINTS = "sandbox.opensandbox.io/endpoints"
+ALLOC_STATUS = "sandbox.opensandbox.io/alloc-status"  # the pods that it has received
+ALLOC_RELEASE = "sandbox.opensandbox.io/alloc-release"  # those that it asks to give back
+ALLOC_RELEASED = "sandbox.opensandbox.io/alloc-released"  # those that it has given back
+TASKS = "podstow.io/tasks"  # each replica's pod and the state of its task; only the bridge reads it
+
 # What declares a gang. The first is a label, and the others are annotations.
 POD_GROUP = "scheduling.x-k8s.io/pod-group"
 VOLCANO_GROUPS = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")

@@ -152,6 +152,10 @@ class Backoff(Frozen, frozen=True):
     until: datetime | None = None  # when the pod is tried again; None once that time has come
 
 
+# Why a pod is condemned, if the bridge must first have its task stopped.
+RAN_TASK = "ran a task"
+
+
 class Pod(Named, frozen=True):
     spec: str  # the digest of its PodSpec
     uid: str = ""
@@ -378,6 +382,7 @@ class BatchSandbox(Named, frozen=True):
     created: datetime | None = None
     fail_fast: bool = False  # a request that asks for more than its pool can give fails
     uid: str = ""
+    has_task: bool = False  # it has a taskTemplate, or has had one
     # decided
     arrival: int = 0
     request: str | None = None

@@ -16,6 +16,8 @@ _SOURCES = {
     "openb_": "Download it from cluster-trace-gpu-v2023/csv of github.com/alibaba/clusterdata",
     "disaggregated_DLRM_": "Download it from cluster-trace-gpu-v2025 of github.com/alibaba/clusterdata",
     "karpenter.sh_": "Download it from pkg/apis/crds of github.com/kubernetes-sigs/karpenter, at v1.13",
+    "sandbox.opensandbox.io_": "Download it from kubernetes/config/crd/bases of "
+    "github.com/opensandbox-group/OpenSandbox",
     "ec2-": "Make it from AWS's on-demand prices with `podstow catalog aws`",
 }
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from bridge.fence import Fence
 from bridge.kube.client import KubeApi
 from bridge.kube.cluster_view import ClusterView
 from bridge.service.client import Service
@@ -27,3 +28,4 @@ class Context:
     sender: Sender
     service: Service
     options: Options
+    fence: Fence

@@ -65,7 +65,9 @@ _POD_SPEC = _fields(
     initContainers=_CONTAINERS,
     volumes=_each(_fields(VOLUME_FIELDS, ephemeral=_fields())),
 )
-_CONTAINER_STATUSES = _each(_fields("name allocatedResources resources restartCount"))
+_CONTAINER_STATUSES = _each(
+    _fields("name allocatedResources resources restartCount", state=_fields(waiting=_fields("reason")))
+)
 _WORKLOAD_SPEC = _fields(
     "selector replicas strategy ordinals parallelism completions suspend",
     template=_fields(metadata=_fields("labels annotations"), spec=_POD_SPEC),
@@ -151,7 +153,8 @@ def decode(kind: str, raw: bytes | msgspec.Raw) -> Object:
         _drop_annotations(template.get("metadata") or {})
         _drop_volumes(template.get("spec") or {})
     elif kind == "BatchSandbox":
-        spec.pop("taskTemplate", None)
+        if spec.get("taskTemplate") is not None:
+            spec["taskTemplate"] = {}  # it is fetched when it is run
         spec.pop("shardTaskPatches", None)
         if spec.get("shardPatches"):
             spec["shardPatches"] = [{}]  # enough for the warning
@@ -217,8 +220,8 @@ def _pod_status(status: Object, *, in_pool: bool) -> Object:
         if each.get("type") in ("Ready", "PodResizePending") and each.get("status") == "True"
     ]:
         sent["conditions"] = conditions
-    if not in_pool:
-        for key in ("containerStatuses", "initContainerStatuses"):
-            if sent.get(key):
-                sent[key] = [each | {"restartCount": None} for each in sent[key]]
+    unsent = {"state": None} if in_pool else {"state": None, "restartCount": None}
+    for key in ("containerStatuses", "initContainerStatuses"):
+        if sent.get(key):
+            sent[key] = [each | unsent for each in sent[key]]
     return sent

@@ -14,7 +14,7 @@ from models.records import BatchSandbox, DaemonSet, Node, NodePool, Pod, Pool, R
 _POD_FIELDS = ("spec", "uid", "bound", "phase", "ready", "evict", "restarts", "ip")
 _SANDBOX_FIELDS = (
     *("uid", "replicas", "pool_ref", "template", "labels", "expire_time"),
-    *("release", "inherited", "inherited_recycled", "gang"),
+    *("release", "inherited", "inherited_recycled", "gang", "has_task"),
 )
 
 

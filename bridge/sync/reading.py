@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from bridge.kube.kinds import Object
 from models.errors import Problem
-from models.labels import DO_NOT_DISRUPT, POOL_NAME, SAFE_TO_EVICT
+from models.labels import ALLOC_STATUS, DO_NOT_DISRUPT, POOL_NAME, SAFE_TO_EVICT
 from models.records import Record
 
 if TYPE_CHECKING:
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
 
 # The fields of a pod's spec that say how much room it takes.
 _ROOM = ("nodeName", "containers", "initContainers", "resources", "overhead", "hostNetwork")
-_HOLDINGS = "sandbox.opensandbox.io/alloc-status"
 
 
 class Reading:
@@ -65,11 +64,11 @@ def _reduced(kind: str, manifest: Object) -> Iterator[Object]:
         metadata["annotations"] = marks or None
         yield closed(manifest | {"metadata": metadata})
         yield closed({"apiVersion": "v1", "kind": kind, "metadata": metadata})
-    elif kind == "BatchSandbox" and _HOLDINGS in (manifest["metadata"].get("annotations") or ()):
+    elif kind == "BatchSandbox" and ALLOC_STATUS in (manifest["metadata"].get("annotations") or ()):
         # OpenSandbox's own controller gave it pods, which would otherwise look free.
         spec = manifest.get("spec")
         if isinstance(spec, dict):
-            yield manifest | {"spec": {key: spec.get(key) for key in ("poolRef", "replicas")}}
+            yield manifest | {"spec": {key: spec.get(key) for key in ("poolRef", "replicas", "taskTemplate")}}
     elif kind == "Pod" and node_of(manifest):
         # Without its pool's label it is never handed to a sandbox.
         labels = {key: value for key, value in (metadata.get("labels") or {}).items() if key != POOL_NAME}

@@ -57,7 +57,7 @@ class Sender:
         self._sent: dict[Key, int] = {}  # the hash of what was last offered, taken or not
         self._rejected: dict[Key, tuple[str, str]] = {}  # its uid and the cause, as last logged
         self._unmeasured: dict[str, str] = {}  # the node of each running pod whose size we cannot read
-        self._on_skip: list[Callable[[str], object]] = []
+        self._on_skip: defaultdict[str, list[Callable[[str], object]]] = defaultdict(list)
         self._reading = Reading()
         self._needs_sync = True
         self._upsets = 0  # how often the views have been in doubt
@@ -108,8 +108,8 @@ class Sender:
         skipped_uid, cause = self._rejected.get((kind, name), ("", None))
         return cause if skipped_uid == uid else None
 
-    def on_skipped_pod(self, callback: Callable[[str], object]) -> None:
-        self._on_skip.append(callback)
+    def on_skipped(self, kind: str, callback: Callable[[str], object]) -> None:
+        self._on_skip[kind].append(callback)
 
     @property
     def is_in_step(self) -> bool:
@@ -309,7 +309,7 @@ class Sender:
         if self._rejected.get((kind, name)) != told:
             self._rejected[kind, name] = told
             log.warning("%s %s is skipped. %s Cause: %s", kind, name, effect, cause)
-            for callback in self._on_skip if kind == "Pod" else ():
+            for callback in self._on_skip[kind]:
                 callback(name)
         return changes
 

@@ -25,6 +25,7 @@ from models.labels import (
     RESERVED,
     SAFE_TO_EVICT,
     SAME,
+    TASKS,
     VOLCANO_GROUPS,
     VOLCANO_MINIMUM,
     VOLCANO_TASK,
@@ -65,7 +66,10 @@ _GROUP_NAME = re.compile(r"[\w.:/-]{1,253}")
 
 
 def _our_annotations(annotations: dict[str, Any]) -> dict[str, Any]:
-    unread = (*_CLAIM_KEYS, *_POOL_KEYS, *GANG_KEYS, FAIL_FAST, PREEMPTIBLE, RESERVATION_COUNTS, RESERVED)
+    unread = (
+        *(*_CLAIM_KEYS, *_POOL_KEYS, *GANG_KEYS),
+        *(FAIL_FAST, PREEMPTIBLE, RESERVATION_COUNTS, RESERVED, TASKS),
+    )
     ours = {key: value for key, value in annotations.items() if is_ours(key) and key not in unread}
     known = (*_GROUP_KEYS, *GANG_KEYS, WARM_GOAL)
     for key in ours:

@@ -9,7 +9,7 @@ import msgspec
 from pydantic import Field, PlainValidator, ValidationInfo, model_validator
 
 from models import records
-from models.labels import FAIL_FAST, PREEMPTIBLE, WARM_GOAL
+from models.labels import ALLOC_RELEASE, ALLOC_RELEASED, ALLOC_STATUS, FAIL_FAST, PREEMPTIBLE, WARM_GOAL
 from models.manifests.containers import Container
 from models.manifests.fields import Count, FieldError, Instant, Text, pace
 from models.manifests.metadata import GANG_KEYS, Manifest
@@ -19,9 +19,6 @@ from models.manifests.shapes import Invalid, Notes, Rule, Shape, names, path_tex
 from models.sizing import summed
 from models.specs import MAX_AMOUNT, PodSpec, digest
 
-_RECEIVED = "sandbox.opensandbox.io/alloc-status"
-_RELEASE = "sandbox.opensandbox.io/alloc-release"
-_RECYCLED = "sandbox.opensandbox.io/alloc-released"
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _OBJECT_NAME = re.compile(r"[a-z0-9][-a-z0-9.]{0,252}")
 _SHARE = re.compile(r"([0-9]{0,3}(?:[.,][0-9]{1,9})?)\s*(%?)")
@@ -179,7 +176,7 @@ class SandboxTemplate(PodTemplate):
 
 
 class SandboxSpec(_WrittenSpec):
-    unread = names("taskTemplate shardTaskPatches")
+    unread = names("shardTaskPatches")
     unhonoured: ClassVar[dict[str, str]] = {
         "shardPatches": "every replica is taken to be like the template",
         "pause": "the sandbox keeps its pods",
@@ -188,19 +185,15 @@ class SandboxSpec(_WrittenSpec):
     pool_ref: Text = ""
     template: SandboxTemplate | None = None
     expire_time: Instant | None = None
+    task_template: Any = None  # its command and variables may be secret, so only its presence is kept
     task_resource_policy_when_completed: Literal["Retain", "Release"] = "Retain"
 
     @model_validator(mode="after")
-    def _has_a_source_of_pods(self, info: ValidationInfo) -> Self:
+    def _has_a_source_of_pods(self) -> Self:
         if not self.pool_ref and not (self.template and self.template.spec.containers):
             raise FieldError("poolRef", 'give a pool\'s name, "*", or a template with containers')
         if self.pool_ref not in ("", "*") and not _OBJECT_NAME.fullmatch(self.pool_ref):
             raise FieldError("poolRef", 'must be "*" or the bare name of a pool in the same namespace')
-        if self.task_resource_policy_when_completed == "Release" and isinstance(info.context, Notes):
-            info.context.warnings.append(
-                "taskResourcePolicyWhenCompleted is not honoured, so pods are held until the sandbox "
-                "releases them or goes"
-            )
         return self
 
 
@@ -233,9 +226,10 @@ class BatchSandbox(Manifest):
             else None,
             labels=self.metadata.labels,
             expire_time=spec.expire_time,
-            release=self._pods_in(_RELEASE),
-            inherited=self._pods_in(_RECEIVED),
-            inherited_recycled=self._pods_in(_RECYCLED),
+            has_task=spec.task_template is not None,
+            release=self._pods_in(ALLOC_RELEASE),
+            inherited=self._pods_in(ALLOC_STATUS),
+            inherited_recycled=self._pods_in(ALLOC_RELEASED),
             created=self.metadata.creation_timestamp,
             fail_fast=_is_set(self, FAIL_FAST),
             gang=self.metadata.gang,

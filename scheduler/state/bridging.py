@@ -14,6 +14,10 @@ def is_observed(state: ClusterState) -> bool:
     return any(each.observe for each in state.all(Bridge).values())
 
 
+def runs_tasks(state: ClusterState) -> bool:
+    return is_bridged(state) and not is_observed(state)
+
+
 def consolidation(state: ClusterState) -> str:
     """The setting in force. No move is begun for a bridge that would not carry it out."""
     asked, bridge = state.settings.consolidation, state.all(Bridge).get(SETTINGS_NAME)

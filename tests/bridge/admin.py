@@ -59,20 +59,22 @@ def _open_definition(api_version, kind, plural, scope="Namespaced", **spec_field
     return builders.manifest("apiextensions.k8s.io/v1", "CustomResourceDefinition", name, spec=spec)
 
 
-def _karpenters(kind, plural, **spec_fields):
-    """Karpenter's own definition, which CI must have. Elsewhere an open one may stand in for it."""
-    name = f"karpenter.sh_{plural}.yaml"
+def _published(api_version, kind, plural, scope="Namespaced", **spec_fields):
+    """The project's own definition, which CI must have. Elsewhere an open one may stand in for it."""
+    name = f"{api_version.partition('/')[0]}_{plural}.yaml"
     if os.environ.get("CI") or (DATA / name).exists():
         return yaml.load(public_data(name).read_text(), yaml.CSafeLoader)
-    return _open_definition("karpenter.sh/v1", kind, plural, "Cluster", **spec_fields)
+    return _open_definition(api_version, kind, plural, scope, **spec_fields)
 
 
 @cache
 def _definitions():
     requirements = {"type": "array", "maxItems": 100, "items": _ANY}
     return {
-        "NodePool": _karpenters("NodePool", "nodepools"),
-        "NodeClaim": _karpenters("NodeClaim", "nodeclaims", requirements=requirements),
+        "NodePool": _published("karpenter.sh/v1", "NodePool", "nodepools", "Cluster"),
+        "NodeClaim": _published(
+            "karpenter.sh/v1", "NodeClaim", "nodeclaims", "Cluster", requirements=requirements
+        ),
         "EC2NodeClass": _open_definition("karpenter.k8s.aws/v1", "EC2NodeClass", "ec2nodeclasses", "Cluster"),
         "NodeOverlay": _open_definition("karpenter.sh/v1alpha1", "NodeOverlay", "nodeoverlays", "Cluster"),
         "CapacityBuffer": _open_definition(
@@ -80,8 +82,8 @@ def _definitions():
         ),
         "ElasticQuota": _open_definition("scheduling.x-k8s.io/v1alpha1", "ElasticQuota", "elasticquotas"),
         "PodGroup": _open_definition("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups"),
-        "Pool": _open_definition("sandbox.opensandbox.io/v1alpha1", "Pool", "pools"),
-        "BatchSandbox": _open_definition("sandbox.opensandbox.io/v1alpha1", "BatchSandbox", "batchsandboxes"),
+        "Pool": _published("sandbox.opensandbox.io/v1alpha1", "Pool", "pools"),
+        "BatchSandbox": _published("sandbox.opensandbox.io/v1alpha1", "BatchSandbox", "batchsandboxes"),
     }
 
 

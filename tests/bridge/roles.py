@@ -49,7 +49,7 @@ class Roles:
 
     def token(self, variant):
         if variant not in self.tokens:
-            self.tokens[variant] = self._grant(variant)
+            self.tokens[variant] = self.grant(variant)
         return self.tokens[variant]
 
     def kubeconfig(self, variant):
@@ -59,12 +59,12 @@ class Roles:
         """A kubeconfig that may also hold the Lease. The others may not, so that a restart need not wait."""
         name = f"{variant}-electing"
         if name not in self.tokens:
-            self.tokens[name] = self._grant(variant, name, (*_ACCESS_KINDS, "Role", "RoleBinding"))
+            self.tokens[name] = self.grant(variant, name, (*_ACCESS_KINDS, "Role", "RoleBinding"))
             with self.admin.control_plane.http(self.tokens[name]) as http:
                 eventually(lambda: http.get(self.admin.path("Lease", USUAL_LEASE)).status_code != 403)
         return self.kubeconfig(name)
 
-    def _grant(self, variant, name=None, kinds=_ACCESS_KINDS):
+    def grant(self, variant, name=None, kinds=_ACCESS_KINDS):
         built = build(self.admin.control_plane, *VARIANTS[variant], nameSuffix=f"-as-{name or variant}")
         self.admin.create([each for each in built if each["kind"] in kinds], keep=True)
         [account] = [each["metadata"] for each in built if each["kind"] == "ServiceAccount"]

@@ -108,7 +108,7 @@ class Notices:
         self._complaints: set[tuple[str, int]] = set()
         self._waiting = WorkQueue(self._tell_why, _CONCURRENCY)
         self._news = WorkQueue(self._tell_news, _CONCURRENCY)
-        context.sender.on_skipped_pod(self.waits)
+        context.sender.on_skipped("Pod", self.waits)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:

@@ -22,12 +22,13 @@ from bridge.actuators.warm_pods.manifest import (
     pod_manifest,
     without_labels,
 )
+from bridge.actuators.warm_pods.reporting import PoolCopies
 from bridge.actuators.warm_pods.sandboxes import SandboxCopies
 from bridge.kube.client import UNREACHABLE, KubeError
 from bridge.kube.kinds import RESOURCES, Object
 from models.labels import MADE, POOL_NAME
 from models.moments import instant
-from models.records import SETTINGS_NAME, Bridge, Pod, Pool, Template
+from models.records import RAN_TASK, SETTINGS_NAME, Bridge, Pod, Pool, Template
 
 log = logging.getLogger("podstow.bridge")
 
@@ -50,6 +51,7 @@ class WarmPods:
         self._started = datetime.now(UTC).replace(microsecond=0)  # as a creationTimestamp is
         self._alerts = Alerts(context)
         self._copies = SandboxCopies(context, self._alerts)
+        self._pool_copies = PoolCopies(context, self._alerts)
         self._pods = WorkQueue(self._tend_pod, concurrency=16)
         self._pools = WorkQueue(self._tend_pool, concurrency=1)
         self._templates: dict[str, Template] = {}  # by maker
@@ -65,7 +67,7 @@ class WarmPods:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as parts:
-            for part in (self._pods, self._pools, self._copies):
+            for part in (self._pods, self._pools, self._copies, self._pool_copies):
                 parts.create_task(part.run())
 
     def _note_pod(self, name: str) -> None:
@@ -115,7 +117,10 @@ class WarmPods:
         if record and record.pool and MADE not in labels_of(real):
             await self._warn_of_rival(real, record.pool)
         if self._must_go(real, record):
-            await writes.delete(context.kube, "Pod", real)
+            if record and record.condemned == RAN_TASK:
+                self._copies.tasks.retire(name)
+            else:
+                await writes.delete(context.kube, "Pod", real)
         elif record and record.pool and MADE not in labels_of(real):
             await self._adopt(real, record.pool)
         elif record and record.stray:

@@ -32,6 +32,10 @@ def labels_of(manifest: Object) -> dict[str, str]:
     return manifest["metadata"].get("labels") or {}
 
 
+def annotations_of(manifest: Object) -> dict[str, str]:
+    return manifest["metadata"].get("annotations") or {}
+
+
 def without_labels(manifest: Object, *keys: str) -> Object:
     labels = labels_of(manifest)
     if labels.keys().isdisjoint(keys):

@@ -19,8 +19,16 @@ async def label(kube: KubeApi, kind: str, manifest: Object, labels: dict[str, st
     await _send(kube, "PATCH", kind, manifest, patch)
 
 
-async def _send(kube: KubeApi, method: str, kind: str, manifest: Object, body: Object) -> None:
-    path = RESOURCES[kind].path(name_of(manifest))
+async def amend(kube: KubeApi, seen: Object, patch: Object, subresource: str = "") -> None:
+    """Only if it is still as the watch showed it."""
+    metadata = patch.get("metadata", {}) | {"resourceVersion": seen["metadata"]["resourceVersion"]}
+    await _send(kube, "PATCH", seen["kind"], seen, patch | {"metadata": metadata}, subresource)
+
+
+async def _send(
+    kube: KubeApi, method: str, kind: str, manifest: Object, body: Object, subresource: str = ""
+) -> None:
+    path = f"{RESOURCES[kind].path(name_of(manifest))}/{subresource}".removesuffix("/")
     try:
         await kube.request(method, path, body, content_type=MERGE_PATCH if method == "PATCH" else JSON)
     except KubeError as error:

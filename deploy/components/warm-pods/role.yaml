@@ -9,6 +9,9 @@ rules:
   - apiGroups: [sandbox.opensandbox.io]
     resources: [batchsandboxes]
     verbs: [patch, delete]
+  - apiGroups: [sandbox.opensandbox.io]
+    resources: [batchsandboxes/status, pools/status]
+    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

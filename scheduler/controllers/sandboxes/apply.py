@@ -14,7 +14,7 @@ from scheduler.controllers.sandboxes.holdings import (
 )
 from scheduler.controllers.sandboxes.recycling import has_restarted
 from scheduler.framework.cycle import Cycle, Forbidden, RequestState
-from scheduler.state.bridging import is_bridged
+from scheduler.state.bridging import is_bridged, runs_tasks
 from scheduler.state.sandbox_index import ANY_POOL, Role, namespace_of
 
 # Lets a client create, change and expire a sandbox without touching another of the same name.
@@ -61,6 +61,8 @@ def apply_sandbox(cycle: Cycle, request: RequestState, sandbox: BatchSandbox) ->
     claim = sandbox.labels.get(CLAIM_LABEL)
     if before is not None and claim is not None and claim != before.labels.get(CLAIM_LABEL):
         raise Forbidden(f"BatchSandbox {sandbox.name} already exists, without this {CLAIM_LABEL} label.")
+    if sandbox.has_task:
+        _check_task(cycle, request, sandbox)
     pool = _pool_of(sandbox, before)
     if before is None:
         (arrival,) = state.take("arrivals")
@@ -70,6 +72,7 @@ def apply_sandbox(cycle: Cycle, request: RequestState, sandbox: BatchSandbox) ->
             sandbox,
             created=sandbox.created or before.created,
             uid=sandbox.uid or before.uid,
+            has_task=sandbox.has_task or before.has_task,
             arrival=before.arrival,
             request=before.request,
             pool=pool,
@@ -102,6 +105,16 @@ def apply_sandbox(cycle: Cycle, request: RequestState, sandbox: BatchSandbox) ->
     if sandbox.expire_time is not None and sandbox.expire_time <= cycle.now:
         request.warnings.append(f"BatchSandbox {sandbox.name}: spec.expireTime has passed, so it is deleted")
     request.sandboxes[sandbox.name] = None
+
+
+def _check_task(cycle: Cycle, request: RequestState, sandbox: BatchSandbox) -> None:
+    """The bridge reads a task from the cluster's copy, since the ledger does not keep it."""
+    cause = "only the bridge runs tasks, and only for a BatchSandbox that was created in Kubernetes"
+    if runs_tasks(cycle.state):
+        if not sandbox.uid:
+            raise Forbidden(f"BatchSandbox {sandbox.name}: spec.taskTemplate cannot be run, since {cause}.")
+    elif not (sandbox.uid and is_bridged(cycle.state)):  # beside an observer, OpenSandbox runs its own
+        request.warnings.append(f"BatchSandbox {sandbox.name}: spec.taskTemplate is not run, since {cause}")
 
 
 def _pool_of(sandbox: BatchSandbox, before: BatchSandbox | None) -> str | None:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from models.records import BatchSandbox, Pod, Pool, Recycling, Waiting
+from models.records import RAN_TASK, BatchSandbox, Pod, Pool, Recycling, Waiting
 from models.results import Endpoint
 from scheduler.state import ClusterState
-from scheduler.state.bridging import is_bridged
+from scheduler.state.bridging import is_bridged, runs_tasks
 from scheduler.state.sandbox_index import Role
 
 
@@ -83,7 +83,7 @@ def release(state: ClusterState, sandbox: BatchSandbox, asked: Collection[str], 
     kept = set(after.pods)
     if given := [pod for pod in sandbox.pods if pod not in kept]:
         state.put("sandbox.released", after, request, {"pool": sandbox.pool, "pods": given})
-        recycle(state, given, sandbox.name, request)
+        recycle(state, given, sandbox, request)
     else:
         state.put("sandbox.applied", after, request)
 
@@ -108,21 +108,25 @@ def readdress(state: ClusterState, sandbox: BatchSandbox, changed: Collection[st
 
 def remove_sandbox(state: ClusterState, event: str, sandbox: BatchSandbox, request: str | None) -> None:
     state.remove(event, sandbox, request, {"pool": sandbox.pool, "pods": list(sandbox.pods)})
-    recycle(state, sandbox.pods, sandbox.name, request)
+    recycle(state, sandbox.pods, sandbox, request)
     delete_pods(state, sorted(state.sandbox_index.own_pods.get(sandbox.name, ())), "sandbox gone", request)
 
 
-def recycle(state: ClusterState, pods: Iterable[str], sandbox: str, request: str | None) -> None:
+def recycle(state: ClusterState, pods: Iterable[str], sandbox: BatchSandbox, request: str | None) -> None:
     """Keep used pods from the next sandbox. The pool's pass finishes with those that are not deleted."""
     for name in pods:
         pod = state.all(Pod).get(name)
         if pod is None:
             continue
         pool = state.all(Pool).get(pod.pool or "")
-        if pool is None or not keeps_used_pods(state, pool):
-            _delete(state, pod, request, {"cause": "released", "sandbox": sandbox})
+        detail = {"sandbox": sandbox.name}
+        if sandbox.has_task and runs_tasks(state):
+            # Even under Noop: a task's processes and variables may outlive the order to stop it.
+            _delete(state, replace(pod, condemned=RAN_TASK), request, {"cause": "released"} | detail)
+        elif pool is None or not keeps_used_pods(state, pool):
+            _delete(state, pod, request, {"cause": "released"} | detail)
         else:
-            state.put("pod.released", replace(pod, recycling=Recycling()), request, {"sandbox": sandbox})
+            state.put("pod.released", replace(pod, recycling=Recycling()), request, detail)
 
 
 def delete_pods(state: ClusterState, pods: Iterable[str], cause: str, request: str | None = None) -> None:

@@ -18,6 +18,7 @@ from scheduler.controllers.sandboxes.holdings import (
     in_line,
     lose,
     readdress,
+    recycle,
     remove_sandbox,
     settled,
     tell,
@@ -30,6 +31,7 @@ from scheduler.controllers.sandboxes.standalone import tend_standalone
 from scheduler.controllers.sandboxes.whole_claims import crowded_out, promised_pods, window_end
 from scheduler.framework.cycle import Cycle
 from scheduler.state import ClusterState
+from scheduler.state.bridging import runs_tasks
 from scheduler.state.index import earliest
 from scheduler.state.journal import Reader
 from scheduler.state.sandbox_index import ANY_POOL, Age, age, namespace_of, owner_of
@@ -193,7 +195,11 @@ class Sandboxes(Controller):
             lose(state, sandbox, dict(sorted(causes.items())))
             for pod_name, cause in sorted(causes.items()):
                 pod = state.all(Pod).get(pod_name)
-                if pod and (pod.pool or sandbox.pool) and cause in _SURVIVED:
+                if pod is None or cause not in _SURVIVED:
+                    continue
+                if sandbox.has_task and runs_tasks(state):
+                    recycle(state, [pod_name], sandbox, None)
+                elif pod.pool or sandbox.pool:
                     # Marked rather than deleted, since a terminating pod still takes room on its node.
                     state.put("pod.released", replace(pod, recycling=Recycling()), detail={"sandbox": name})
         self._agenda.losses.clear()
