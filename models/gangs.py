@@ -5,7 +5,7 @@ from typing import Literal
 
 from models.kinds import KINDS
 from models.labels import POD_GROUP, VOLCANO_TASK
-from models.specs import Frozen, Named, PodSpec
+from models.specs import Frozen, Named, PodSpec, Resources
 
 INCOMPLETE = "GangIncomplete"  # the reason in the Waiting of a member whose gang no room would let start
 
@@ -68,6 +68,8 @@ class Gang(Named, frozen=True):
     # Whether only such pods are in its way is a question for the packer, or has been answered with no.
     starvation: Literal["", "Asked", "Denied"] = ""
     reservations: int = 0  # how many it has had
+    has_reclaimed: bool = False  # pods were evicted for its quota, which must not be lent again meanwhile
+    is_out_of_reach: bool = False  # it would lack nodes even if it took its quota back
 
 
 class GangReservation(Named, frozen=True):
@@ -78,6 +80,7 @@ class GangReservation(Named, frozen=True):
     priority: int
     arrival: int
     until: datetime
+    quota: Resources = {}  # what is kept of the ElasticQuotas
 
 
 def gang_name(kind: str, full_name: str) -> str:

@@ -91,7 +91,7 @@ class InvariantChecker:
         self._count(record, 1)
         yield from self._quotas.see(event, before, record)
         yield from self._gangs.see(event, before)
-        if self._unrewarded and event.type in ("pod.placed", "nomination.made"):
+        if self._unrewarded and event.type in ("pod.placed", "pod.packed", "nomination.made"):
             self._unrewarded.pop(event.name, None)
         elif event.name in self._unrewarded and self._awaits_purchase(record):
             del self._unrewarded[event.name]

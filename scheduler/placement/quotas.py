@@ -2,12 +2,13 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from math import inf
 
 from msgspec.structs import replace
 
+from models.gangs import GangReservation
 from models.quotas import ElasticQuota, charge
 from models.records import Pod, Waiting
 from models.specs import PodSpec, Resources
@@ -46,8 +47,9 @@ class Allowance:
 class Shares:
     """What the ElasticQuotas allow, as the state stands and with what has been reserved here."""
 
-    def __init__(self, state: ClusterState) -> None:
-        self._state, self._quotas = state, state.quotas
+    def __init__(self, state: ClusterState, gang: tuple[str, tuple[int, int]] | None = None) -> None:
+        """A `gang`, with its name and turn, yields only to the reservations of those ahead of it."""
+        self._state, self._quotas, self._gang = state, state.quotas, gang
         self._reserved: defaultdict[str, Counter[str]] = defaultdict(Counter)  # by namespace
         self._all_reserved = Counter[str]()
 
@@ -83,14 +85,29 @@ class Shares:
         if (team := self._quotas.team(spec.namespace)) is None:
             return None
         cause = self._over_cap(team, spec) or self._none_to_spare(team, spec, yields)
+        if yields and not cause and self._kept_from(team, spec, _asked(spec)):
+            cause = "what is left is kept for a gang that has waited longer"
         return Waiting(f"{team.title} holds it back: {cause}.", quota=team.title) if cause else None
 
-    def lacking(self, spec: PodSpec) -> set[str]:
-        """The resources for which a team's pod may be refused."""
+    def allows(self, specs: Sequence[PodSpec], *, within_min: bool = False) -> bool:
+        """All of these pods together."""
+        taken = 0
+        for spec in specs:
+            if not self.is_guaranteed(spec) if within_min else self.refusal(spec):
+                break
+            self.reserve(spec)
+            taken += 1
+        for spec in specs[:taken]:
+            self.reserve(spec, -1)
+        return taken == len(specs)
+
+    def lacking(self, specs: Sequence[PodSpec]) -> set[str]:
+        """The resources for which these pods of one team may be refused."""
+        spec, asked = specs[0], total_of(specs)
         team = self._quotas.team(spec.namespace)
-        return {
+        return (self._kept_from(team, spec, asked) if team else set()) | {
             name
-            for name, amount in _asked(spec).items()
+            for name, amount in asked.items()
             if (name != "pods" and amount + self._recalled[name] > self.unused(name))
             or (
                 team
@@ -127,6 +144,28 @@ class Shares:
             return f"it is within {least}, but other teams have borrowed that"
         return ""
 
+    def _kept_from(self, team: ElasticQuota, spec: PodSpec, asked: Resources) -> set[str]:
+        """The resources of which it would take what is kept for gangs. No other team's minimum is."""
+        if not (reservations := self._state.all(GangReservation)):
+            return set()
+        own, others = Counter[str](), Counter[str]()
+        for each in reservations.values():
+            is_own = each.name.partition("/")[0] == spec.namespace
+            if self._gang:
+                binds = each.name != self._gang[0] and (-each.priority, each.arrival) < self._gang[1]
+            else:
+                binds = not is_own or priority(spec, self._state) <= each.priority
+            (own if is_own else others).update(each.quota if binds else {})
+
+        def is_kept(name: str, amount: int) -> bool:
+            cap = team.cap(name) if own[name] else None
+            if cap is not None and self.used(spec.namespace, name) + own[name] + amount > cap:
+                return True
+            kept = own[name] + (others[name] if self._borrows(team, name, amount) else 0)
+            return name != "pods" and kept > 0 and amount + kept > self.unused(name)
+
+        return {name for name, amount in asked.items() if is_kept(name, amount)}
+
     @cached_property
     def _recalled(self) -> Counter[str]:
         """Room for each team's next pod that waits within its minimum, which small borrowers would starve."""
@@ -138,6 +177,13 @@ class Shares:
             if spec := next(filter(self.is_guaranteed, specs), None):
                 total.update(spec.requests)
         return total
+
+
+def total_of(specs: Iterable[PodSpec]) -> Resources:
+    total = Counter[str]()
+    for spec in specs:
+        total.update(_asked(spec))
+    return dict(sorted(total.items()))
 
 
 def _asked(spec: PodSpec) -> Resources:

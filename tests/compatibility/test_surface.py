@@ -12,7 +12,7 @@ V1 = ROOT / "tests/compatibility/v1"
 PLUGGED = {"PYTHONPATH": str(V1 / "site"), "PODSTOW_CONFIG": str(V1 / "scheduler.yaml")}
 RELEASED_MIGRATIONS = {"v0001_ledger.py": "6110abdd49ecaf596784623ed4d7f1514426f734c32a90c2d183d3e7643002e2"}
 # What each format can store. Change an entry only until that format is released.
-FORMATS = {2: "e5728ba426d372db"}
+FORMATS = {2: "979b6af69e088201"}
 
 
 def test_nothing_public_or_stored_has_moved(monkeypatch):

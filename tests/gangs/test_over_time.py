@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from models.batches import Changes, Event
 from models.gangs import GangReservation
+from models.records import Pod
 from tests.builders import ZONE, instance_type, manifest, node, node_pool, pod, pods, workload
 from tests.disruption.harness import BOOT, HOUR, MINUTE, app, own, wasteful
 from tests.gangs.harness import Site, annotated, job, members, pod_group
@@ -90,13 +91,15 @@ def test_a_gang_that_loses_a_member_while_it_starts_gives_its_nodes_back():
     assert not (site.nodes or site.placed())
 
 
-def stream(site, steps, lifetime=3):
+def stream(site, steps, lifetime=3, **options):
     """A pod comes every minute, and ends some minutes after it got a node. Gives when the gang started."""
     began = {}
     for step in range(steps):
         began = {each.name: step for each in site.placed("small")} | began
-        ended = [name for name, since in began.items() if step - since >= lifetime and site.pod(name)]
-        site.send(pod(f"small-{step}", "4"), delete=[f"Pod/{name}" for name in ended])
+        ended = [
+            name for name, since in began.items() if step - since >= lifetime and name in site.state.all(Pod)
+        ]
+        site.send(pod(f"small-{step}", "4", **options), delete=[f"Pod/{name}" for name in ended])
         if step == lifetime:
             site.send(job("g", 4))
         site.run(MINUTE)

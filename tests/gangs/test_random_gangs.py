@@ -8,7 +8,7 @@ from models.batches import Batch, Request, Snapshot
 from models.gangs import Gang, GangReservation
 from scheduler import engine
 from scheduler.state import ClusterState
-from tests.builders import HOST, ZONE, apart, instance_type, node, node_pool, pod
+from tests.builders import HOST, ZONE, apart, elastic_quota, instance_type, node, node_pool, pod
 from tests.disruption.harness import HOUR, own
 from tests.gangs.harness import Site, job, members, pod_group
 from tests.gangs.test_over_time import claim, holds, pool
@@ -32,10 +32,13 @@ class Doubled(Site):
 def happening(rng, site, step, present):
     name, cpu = f"x{step}x", rng.choice("1234")
     options = {"priority": rng.choice([0, 0, 5])}
+    team = rng.choice(["default", "other"]) if site.state.quotas.least else "default"
     same, size, kind = rng.choice([None, None, ZONE, HOST]), rng.randint(2, 5), rng.randrange(9)
     if kind == 0:
-        present.append([f"Job/{name}"])
-        return [job(name, size, cpu, same=same, **options | rng.choice([{}, apart(HOST, app=name)]))], []
+        present.append([f"Job/{team}/{name}"])
+        found = job(name, size, cpu, same=same, **options | rng.choice([{}, apart(HOST, app=name)]))
+        found["metadata"]["namespace"] = team
+        return [found], []
     if kind == 1:
         present.append(
             [f"PodGroup/{name}", *(f"Pod/{name}-{each}" for each in range(size)), f"Pod/{name}h-0"]
@@ -47,8 +50,8 @@ def happening(rng, site, step, present):
             head,
         ], []
     if kind in (2, 3):
-        present.append([f"Pod/{name}"])
-        return [pod(name, cpu, **options)], []
+        present.append([f"Pod/{team}/{name}"])
+        return [pod(name, cpu, namespace=team, **options)], []
     if kind == 4:
         present.append([f"BatchSandbox/{name}"])
         return [claim(name, rng.randint(1, 9), rng.choice(["true", "true", None]))], []
@@ -69,6 +72,7 @@ def live(seed):
     site = Doubled(
         [node(f"n{each}", zone=rng.choice("ab")) for each in range(rng.randrange(4))],
         catalog if seed % 4 else [],
+        [elastic_quota("default", 16, rng.choice([None, 20])), elastic_quota("other", 4)] if seed % 2 else [],
         pool(8, buffer=rng.randrange(2)),
         readiness=rng.choice(["Assumed", "Reported"]),
         preemption=rng.choice(["Never", "LastResort", "First"]),

@@ -12,10 +12,10 @@ from scheduler.controllers import Controller
 from scheduler.controllers.gangs import starting, starvation
 from scheduler.controllers.gangs.members import Members, in_turn, members_of, record_of
 from scheduler.controllers.gangs.news import News
+from scheduler.controllers.gangs.order import Order
 from scheduler.controllers.gangs.turns import take_turn
 from scheduler.controllers.placer import Due
 from scheduler.framework.cycle import Cycle
-from scheduler.framework.priority import priority
 from scheduler.packing.fitting import Fitting
 from scheduler.state.index import Timers, earliest
 from scheduler.state.journal import Reader
@@ -91,20 +91,16 @@ class Gangs(Controller):
         """For a gang that waits, and to which nothing need have happened itself."""
         cycle, state, name = self._cycle, self._state, gang.name
         if gang.obstacle():
+            if gang.is_held_by_quota:
+                self._reconsider_quota(gang, news)
             return
         was_held_off = any(pod.waiting and INCOMPLETE in pod.waiting.reasons for pod in gang.pending)
         if was_held_off or news.overturns(gang):
             self._due[name] = True
         elif name not in self._due and news.makes_room(gang):
             self._due[name] = False
-        record = record_of(gang, state)
-        if not gang.lacks() or record.held or name in state.all(GangReservation):
-            return
-        overtakers = sum(map(starvation.overtaking(gang, state), news.left))
-        if record.starvation == "Denied" and (overtakers < len(news.left) or news.has_other_nodes):
-            state.put("gang.updated", record := replace(record, starvation=""))
-        # A pod that came after the gang and has ended before it is the sign of a stream.
-        if overtakers and not record.starvation:
+        if self._may_be_starved(gang, news):
+            record = record_of(gang, state)
             if kept := starvation.room_to_keep(cycle, gang):
                 starvation.reserve(cycle, gang, kept)
             elif state.all(InstanceType) and Fitting(state, cycle.profile).limits:
@@ -112,6 +108,37 @@ class Gangs(Controller):
                 self._due[name] = True
             else:
                 state.put("gang.updated", replace(record, starvation="Denied"))
+
+    def _reconsider_quota(self, gang: Members, news: News) -> None:
+        """It cannot go to the packer, since its quota would be charged. So the answer is worked out here."""
+        cycle, state = self._cycle, self._state
+        record = record_of(gang, state)
+        is_open = gang.name in news.changed or "ElasticQuota" in news.kinds or news.overturns(gang)
+        if record.is_out_of_reach and (is_open or news.makes_room(gang) or news.clears_part_of_a_node(gang)):
+            state.put("gang.updated", record := replace(record, is_out_of_reach=False))
+        if record.starvation == "Asked" or (record.starvation and is_open):
+            state.put("gang.updated", replace(record, starvation=""))
+        if not self._may_be_starved(gang, news):
+            return
+        kept = starvation.room_to_keep(cycle, gang)
+        if not kept and state.all(InstanceType):
+            from scheduler.controllers.gangs.proposing import room_if_not_overtaken  # slow to import
+
+            kept = room_if_not_overtaken(Cycle(state, cycle.now, cycle.profile_of), gang)
+        if kept:
+            starvation.reserve(cycle, gang, kept)
+        else:
+            state.put("gang.updated", replace(record_of(gang, state), starvation="Denied"))
+
+    def _may_be_starved(self, gang: Members, news: News) -> bool:
+        state, record = self._state, record_of(gang, self._state)
+        if not gang.lacks() or record.held or gang.name in state.all(GangReservation):
+            return False
+        overtakers = sum(map(starvation.overtaking(gang, state), news.left))
+        if record.starvation == "Denied" and (overtakers < len(news.left) or news.has_other_nodes):
+            state.put("gang.updated", record := replace(record, starvation=""))
+        # A pod that came after the gang and has ended before it is the sign of a stream.
+        return overtakers > 0 and not record.starvation
 
     def in_turn(self, due: Due) -> Iterator[Due]:
         """The other pods that are due, in parts. Between the parts, gangs have their turns."""
@@ -122,19 +149,16 @@ class Gangs(Controller):
         is_news, self._due = self._due, {}
         gangs = in_turn(is_news, state)
         members = {pod.name for gang in gangs for pod in (*gang.pending, *gang.over_quota)}
-        line = [
-            ((-priority(pod_class.spec, state), pod.arrival), pod_class, pod)
-            for pod_class, pods in due.items()
-            for pod in pods
-            if pod.name not in members and not (pod.waiting and pod.waiting.gang)
-        ]
-        line.sort(key=lambda entry: entry[0], reverse=True)
-        for gang in [*gangs, None]:
-            part: Due = {}
-            while line and (gang is None or line[-1][0] < gang.turn):
-                _, pod_class, pod = line.pop()
-                part.setdefault(pod_class, []).append(pod)
-            if part:
-                yield part
-            if gang and (current := members_of(gang.name, state)) and current.pending:
+        others = (pod for pods in due.values() for pod in pods if pod.name not in members)
+        order = Order(gangs, state, (pod for pod in others if not (pod.waiting and pod.waiting.gang)))
+        for pods, gang in order:
+            yield from self._by_class(pods)
+            if (current := members_of(gang.name, state)) and current.pending:
                 take_turn(self._cycle, current, is_news=is_news[gang.name])
+        yield from self._by_class(order.rest)
+
+    def _by_class(self, pods: list[Pod]) -> list[Due]:
+        part: Due = {}
+        for pod in pods:
+            part.setdefault(self._state.index.classes[pod.spec], []).append(pod)
+        return [part] if part else []

@@ -93,6 +93,10 @@ class Members:
     priority: int = 0
 
     @property
+    def namespace(self) -> str:
+        return self.name.partition("/")[0]
+
+    @property
     def turn(self) -> Turn:
         return -self.priority, self.pending[0].arrival
 
@@ -157,13 +161,13 @@ def members_of(name: str, state: ClusterState) -> Members | None:
         everyone = (*gang.placed, *gang.succeeded, *gang.nominated, *gang.pending)
         gang.tasks = {pod.name: task_of(state.specs[pod.spec]) for pod in everyone}
     gang.priority = _priority(gang, state)
-    if gang.pending and state.quotas.team(name.partition("/")[0]):
+    if gang.pending and state.quotas.team(gang.namespace):
         _apply_quota(gang, state)
     return gang
 
 
 def _apply_quota(gang: Members, state: ClusterState) -> None:
-    shares, allowed, refused = Shares(state), list[Pod](), list[Pod]()
+    shares, allowed, refused = Shares(state, (gang.name, gang.turn)), list[Pod](), list[Pod]()
     for pod in filter(state.quotas.is_promised, gang.pending):
         shares.reserve(state.specs[pod.spec], -1)
     for pod in gang.pending:
@@ -260,6 +264,12 @@ def _priority(gang: Members, state: ClusterState) -> int:
 
 def record_of(gang: Members, state: ClusterState) -> Gang:
     return state.all(Gang).get(gang.name) or Gang(gang.name, gang.minimum)
+
+
+def unobstructed(gang: Members, state: ClusterState) -> Members | None:
+    """As it stands now that other pods have gone, if only room is still in its way."""
+    current = members_of(gang.name, state)
+    return current if current and current.pending and not current.obstacle() else None
 
 
 def is_with_the_packer(name: str, state: ClusterState) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from models.gangs import Gang, KubernetesWorkload, PodGroup, gang_name, named_gang
-from models.records import BatchSandbox, Bridge, Cluster, Pod, Pool, Workload
+from models.records import BatchSandbox, Bridge, Cluster, Node, Pod, Pool, Workload
 from models.workloads import CustomWorkload, HorizontalPodAutoscaler, owner_key
 from scheduler.controllers.gangs.members import Members, gang_of
 from scheduler.controllers.gangs.seating import slots_by_node
@@ -139,3 +139,14 @@ class News:
             return False
         touched = self._state.table.named(names)
         return any(slots[touched].any() for slots, _ in slots_by_node(self._cycle, gang))
+
+    def clears_part_of_a_node(self, gang: Members) -> bool:
+        """Whether a pod has left one that is large enough for a member, so that victims may free the rest."""
+        state = self._state
+        nodes = filter(None, (state.all(Node).get(pod.node or "") for pod in self.left))
+        sizes = [state.specs[spec].requests for spec in {pod.spec for pod in gang.pending}]
+        return any(
+            all(amount <= node.allocatable.get(name, 0) for name, amount in size.items())
+            for node in nodes
+            for size in sizes
+        )

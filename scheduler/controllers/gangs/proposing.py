@@ -11,9 +11,17 @@ from models.gangs import GangReservation
 from models.labels import HOSTNAME
 from models.records import Node, Pod
 from scheduler.controllers.gangs.buying import carry_out
-from scheduler.controllers.gangs.members import Members, in_turn, is_with_the_packer, members_of, record_of
+from scheduler.controllers.gangs.members import (
+    Members,
+    in_turn,
+    is_with_the_packer,
+    members_of,
+    record_of,
+    unobstructed,
+)
+from scheduler.controllers.gangs.order import fairly
 from scheduler.controllers.gangs.seating import core_of, profile_for, room_by_domain, seat, seat_pods
-from scheduler.controllers.gangs.starvation import kept_with_pools, lift_overtakers
+from scheduler.controllers.gangs.starvation import Kept, kept_with_pools, lift_overtakers
 from scheduler.controllers.gangs.telling import shortfall
 from scheduler.controllers.nodes.purchase import buy_whole
 from scheduler.controllers.nodes.removal import has_pods, remove_node
@@ -58,7 +66,7 @@ def propose_with_gangs(cycle: Cycle) -> Proposal:
     planned: list[ProposedGang] = []
     with state.trial():
         blank = make_proposal(state, profile, ())
-        for name in [each.name for each in gangs if each.priority >= highest]:
+        for name in (each.name for each in fairly(gangs, state) if each.priority >= highest):
             if (gang := members_of(name, state)) and gang.pending:
                 planned.append(ProposedGang(name) if gang.obstacle() else _plan(cycle, gang))
                 if planned[-1].fits:
@@ -73,26 +81,32 @@ def propose_with_gangs(cycle: Cycle) -> Proposal:
 
 
 def _plan(cycle: Cycle, gang: Members) -> ProposedGang:
-    state, best = cycle.state, _cheapest(cycle, gang)
+    state, best = cycle.state, cheapest(cycle, gang)
     is_starved = record_of(gang, state).starvation == "Asked" and gang.name not in state.all(GangReservation)
-    if best.fits or not is_starved:
+    if best.fits or not is_starved or not (kept := room_if_not_overtaken(cycle, gang)):
         return best
+    return replace(best, kept_nodes=kept[0], kept_pools=kept[1])
+
+
+def room_if_not_overtaken(cycle: Cycle, gang: Members) -> Kept | None:
+    """With purchases. None if more than the pods that overtook the gang is in its way."""
+    state = cycle.state
     with state.trial():
         vacated = [state.all(Node)[name] for name in sorted(lift_overtakers(gang, state))]
         released = [node for node in vacated if node.purchase and not has_pods(state, node.name)]
         for node in released:
             remove_node(state, node, "node.released", None)
-        if not vacated or not (then := _cheapest(cycle, gang)).fits:
-            return best
-        seat(cycle, gang, then.domain)
+        freed = unobstructed(gang, state) if vacated else None
+        if not freed or not (then := cheapest(cycle, freed)).fits:
+            return None
+        seat(cycle, freed, then.domain)
         pools, is_capped = {node.node_pool for node in then.nodes}, state.settings.max_hourly_cost is not None
-        nodes = [pod.node or "" for pod in gang.seated(state)]
+        nodes = [pod.node or "" for pod in freed.seated(state)]
         nodes += [node.name for node in released if is_capped or pool_name(node) in pools]
-    kept_nodes, kept_pools = kept_with_pools(cycle, nodes, pools)
-    return replace(best, kept_nodes=kept_nodes, kept_pools=kept_pools)
+    return kept_with_pools(cycle, nodes, pools)
 
 
-def _cheapest(cycle: Cycle, gang: Members) -> ProposedGang:
+def cheapest(cycle: Cycle, gang: Members) -> ProposedGang:
     options: list[_Option] = []
     is_mixed = 0 < gang.lacks() < len(gang.pending) and len({pod.spec for pod in gang.pending}) > 1
     for domain in _domains(cycle, gang)[:_MOST_DOMAINS]:

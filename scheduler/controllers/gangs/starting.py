@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from models.gangs import Gang, GangReservation, title
 from models.records import Node, Pod
-from scheduler.controllers.gangs.members import Members, domain_of, record_of
+from scheduler.controllers.gangs.members import Members, domain_of, members_of, record_of
+from scheduler.controllers.gangs.starvation import FIRST_RESERVATION, keep
 from scheduler.controllers.gangs.telling import tell_obstacle
 from scheduler.controllers.nodes.removal import has_pods, remove_node
 from scheduler.framework.cycle import Cycle
@@ -49,7 +50,8 @@ def _holding(cycle: Cycle, gang: Members, before: Gang, held: tuple[str, ...]) -
     timeout = max(cycle.state.settings.launch_timeout, gang.rule.timeout or timedelta(0))
     deadline, since = before.deadline or cycle.now + timeout, before.held_since or cycle.revision
     record = Gang(gang.name, gang.minimum, before.domain, held, deadline, since, before.nodes)
-    return replace(record, nodes=_own_nodes(record, cycle.state), setbacks=before.setbacks)
+    nodes = _own_nodes(record, cycle.state)
+    return replace(record, nodes=nodes, setbacks=before.setbacks, has_reclaimed=before.has_reclaimed)
 
 
 def _own_nodes(record: Gang, state: ClusterState) -> tuple[str, ...]:
@@ -135,11 +137,20 @@ def give_back(cycle: Cycle, name: str, cause: str, *, pauses: bool) -> None:
     # The first failure may be of one offering or zone, so the others are tried at once.
     pause = _FIRST_PAUSE * (1 << min(record.setbacks, _MOST_DOUBLINGS))
     retry_at = cycle.now + pause if pauses or record.setbacks else None
-    given_up = Gang(name, record.minimum, setbacks=record.setbacks + 1, retry_at=retry_at)
+    given_up = Gang(
+        name,
+        record.minimum,
+        setbacks=record.setbacks + 1,
+        retry_at=retry_at,
+        has_reclaimed=record.has_reclaimed,
+    )
     state.put("gang.given_back", given_up, detail={"cause": cause})
     cause = f"{title(name)} gave its nodes back, since {cause}"
     state.unassign("pod.displaced", pods, detail={"cause": cause})
     _release(state, nodes, cause)
+    # Or the borrowers would come back, and be evicted again at each try.
+    if record.has_reclaimed and (gang := members_of(name, state)) and gang.pending:
+        keep(state, gang, ((), ()), cycle.now + pause + FIRST_RESERVATION)
 
 
 def _release(state: ClusterState, nodes: Iterable[str], cause: str) -> None:
@@ -171,6 +182,8 @@ def hold_off(cycle: Cycle, gang: Members, obstacle: str) -> None:
     if record_of(gang, state).held and gang.lacks():
         give_back(cycle, gang.name, NO_REPLACEMENT, pauses=False)
     release_unused(state, gang.name)
-    end_reservation(state, gang.name, "room would not help the gang")
+    kept = state.all(GangReservation).get(gang.name)
+    if not (kept and kept.quota and gang.is_held_by_quota):
+        end_reservation(state, gang.name, "room would not help the gang")
     state.put("gang.waiting", replace(record_of(gang, state), minimum=gang.minimum, refusal=""))
     tell_obstacle(state, gang, gang.pending, obstacle)

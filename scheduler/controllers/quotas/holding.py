@@ -14,6 +14,7 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from models.disruption import Eviction, Nomination
+from models.gangs import GangReservation
 from models.quotas import ElasticQuota, Quota, QuotaStatus, ResourceQuota
 from models.records import Pod, PriorityClass, Record, Waiting
 from scheduler.controllers import Controller
@@ -102,6 +103,8 @@ class Quotas(Controller):
             record, namespace = event.record or before, event.name.partition("/")[0]
             if isinstance(record, Quota):
                 news.changed.add(namespace)
+            elif type(before) is GangReservation:
+                news.eased.add(namespace)
             elif type(record) is PriorityClass:
                 news.changed.update(books)
             elif namespace in books and isinstance(record, Pod | Eviction | Nomination):

@@ -4,14 +4,12 @@ import math
 from collections.abc import Callable, Iterator
 from functools import cache
 
-from msgspec.structs import replace
-
 from models.records import InstanceType, OpenRequest, Pod
 from scheduler.controllers import Controller
 from scheduler.controllers.quotas.holding import tell
 from scheduler.disruption.preemption.gangs import WaitingGangs
 from scheduler.disruption.preemption.nominations import is_nominated
-from scheduler.disruption.preemption.preempting import NOT_ELIGIBLE, Preempter
+from scheduler.disruption.preemption.preempting import NOT_ELIGIBLE, Preempter, tell_of_preemption
 from scheduler.framework.context import PlacementContext
 from scheduler.framework.cycle import Cycle, RequestState
 from scheduler.framework.priority import never_preempts, priority
@@ -40,16 +38,14 @@ class Preemption(Controller):
                 each.event.kind in ("Cluster", "Bridge") for each in self._reader.unread()
             ):
                 for pod in sorted(self._waiting(), key=lambda pod: pod.arrival):
-                    self._tell(pod, "")
+                    tell_of_preemption(state, pod, "")
             return
         entries = self._reader.unread()
         self._report(entries)
         if entries and (state.index.waits or state.index.gangs.waiting):
             preempter, (untold, changed) = Preempter(self._cycle), self._news(entries)
             rule = preempter.policy.rule
-            gangs = WaitingGangs(
-                self._cycle, lambda pod: pod in untold or bool(rule.nodes(pod, changed)), self._tell
-            )
+            gangs = WaitingGangs(self._cycle, lambda pod: pod in untold or bool(rule.nodes(pod, changed)))
             for pods in self._due(entries, untold, changed, preempter):
                 if gangs.serve(down_to=priority(state.specs[pods[0].spec], state)):
                     preempter.start_afresh()
@@ -145,18 +141,11 @@ class Preemption(Controller):
             if over := quota_refusal(pod, state):  # others have used its quota since its turn
                 tell(self._cycle, pod, over)
             elif isinstance(found := refusal or preempter.choose([pod]), str):
-                self._tell(pod, found)
+                tell_of_preemption(state, pod, found)
                 # What was tried for this pod before does not hold for its siblings.
                 refusal = refusal if state.get("Nomination", pod.name) else found
             else:
                 preempter.carry_out(found)
-
-    def _tell(self, pod: Pod, words: str) -> None:
-        """The numbers of nodes are not kept up to date, as in the rest of its message."""
-        assert pod.waiting is not None
-        if _without_numbers(pod.waiting.preemption) != _without_numbers(words):
-            waiting = replace(pod.waiting, preemption=words)
-            self._state.put("pod.updated", replace(pod, waiting=waiting), pod.request)
 
     def _report(self, entries: list[Entry]) -> None:
         """A request lists the evictions for its pods, and what became of its own pods among the victims."""
@@ -176,7 +165,3 @@ class Preemption(Controller):
         if pod.request and pod.request in self._state.all(OpenRequest):
             return cycle.reopen([pod.request])
         return [each for each in cycle.requests.values() if pod.name in each.pods]
-
-
-def _without_numbers(words: str) -> list[str]:
-    return sorted(word.strip(",.") for word in words.split() if not word[0].isdigit())

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from models.gangs import Gang
 from models.records import InstanceType, Node, Pod
 from scheduler.controllers.gangs.members import Members, in_turn, is_with_the_packer, members_of, record_of
+from scheduler.controllers.gangs.order import fairly
 from scheduler.controllers.gangs.seating import core_of
 from scheduler.controllers.gangs.starting import awaits_nodes, end_reservation, give_back, note_seated
 from scheduler.disruption.preemption.policy import is_leaving
-from scheduler.disruption.preemption.preempting import Choice, Preempter
+from scheduler.disruption.preemption.preempting import Choice, Preempter, tell_of_preemption
 from scheduler.framework.cycle import Cycle
 from scheduler.framework.priority import priority
 from scheduler.placement.quotas import Shares
@@ -73,6 +74,12 @@ def _harm(choices: list[Choice], state: ClusterState) -> tuple[float, int]:
     )
 
 
+def tell_why_not(state: ClusterState, gang: Members, words: str) -> None:
+    for pod in gang.pending:
+        if pod.waiting:
+            tell_of_preemption(state, pod, words)
+
+
 def _placed(record: Gang, state: ClusterState) -> list[Pod]:
     return [pod for pod in map(state.all(Pod).get, record.held) if pod and pod.node]
 
@@ -80,17 +87,16 @@ def _placed(record: Gang, state: ClusterState) -> list[Pod]:
 class WaitingGangs:
     """Those that have a turn in one round of preemption, the most important first."""
 
-    def __init__(
-        self, cycle: Cycle, is_due: Callable[[PodClass], bool], tell: Callable[[Pod, str], None]
-    ) -> None:
-        self._cycle, self._tell = cycle, tell
-        state = cycle.state
-        self._line = [
+    def __init__(self, cycle: Cycle, is_due: Callable[[PodClass], bool]) -> None:
+        self._cycle, state = cycle, cycle.state
+        line = [
             gang
-            for gang in reversed(in_turn(filter(self._may_try, state.index.gangs.waiting), state))
+            for gang in in_turn(filter(self._may_try, state.index.gangs.waiting), state)
             if record_of(gang, state).postponed
             or any(is_due(state.index.classes[spec]) for spec in {pod.spec for pod in gang.pending})
         ]
+        self._priorities = [gang.priority for gang in reversed(line)]
+        self._line = fairly(line, state)
 
     def _may_try(self, name: str) -> bool:
         state = self._cycle.state
@@ -101,16 +107,15 @@ class WaitingGangs:
             return True
         if preemption(state) == "First" or not state.all(InstanceType):
             return True
-        if state.quotas.least and (gang := members_of(name, state)) and gang.is_held_by_quota:
-            return True
         return bool(record and record.refusal) and not is_with_the_packer(name, state)
 
     def serve(self, down_to: float) -> bool:
         """Those of this priority or more. Says whether any preempted."""
         cycle, state, has_preempted = self._cycle, self._cycle.state, False
-        while self._line and self._line[-1].priority >= down_to:
-            gang = members_of(self._line.pop().name, state)
-            if not (gang and gang.pending) or (gang.obstacle() and not gang.is_held_by_quota):
+        while self._priorities and self._priorities[-1] >= down_to:
+            self._priorities.pop()
+            gang = members_of(next(self._line).name, state)
+            if not (gang and gang.pending) or gang.obstacle():
                 continue
             if (why_not := make_room(cycle, gang)) is None:
                 note_seated(cycle, gang)
@@ -118,7 +123,5 @@ class WaitingGangs:
             elif record_of(gang, state).postponed:
                 give_back(cycle, gang.name, "it can no longer preempt for its other members", pauses=False)
             else:
-                for pod in gang.pending:
-                    if pod.waiting:
-                        self._tell(pod, why_not)
+                tell_why_not(state, gang, why_not)
         return has_preempted

@@ -14,6 +14,7 @@ from scheduler.disruption.preemption.policy import Policy, is_leaving, policy_of
 from scheduler.disruption.successors import finish
 from scheduler.framework.cycle import Cycle
 from scheduler.framework.priority import never_preempts
+from scheduler.state import ClusterState
 
 NOT_ELIGIBLE = "not eligible due to preemptionPolicy=Never."
 
@@ -128,3 +129,14 @@ class Preempter:
         if is_used or not (spec.controller or victim.pool):
             state.remove("pod.deleted", state.all(Pod)[victim.name], detail=cause)
         return True
+
+
+def tell_of_preemption(state: ClusterState, pod: Pod, words: str) -> None:
+    """The numbers of nodes are not kept up to date, as in the rest of its message."""
+    assert pod.waiting is not None
+    if _without_numbers(pod.waiting.preemption) != _without_numbers(words):
+        state.put("pod.updated", replace(pod, waiting=replace(pod.waiting, preemption=words)), pod.request)
+
+
+def _without_numbers(words: str) -> list[str]:
+    return sorted(word.strip(",.") for word in words.split() if not word[0].isdigit())

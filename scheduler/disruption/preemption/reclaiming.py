@@ -1,17 +1,16 @@
 """Preempts for the pods that an ElasticQuota holds back: for quota, and not only for room."""
 
-from collections.abc import Iterator, Sequence
-
 from msgspec.structs import replace
 
 from models.disruption import Nomination
 from models.quotas import ElasticQuota
 from models.records import InstanceType, Pod, Waiting
 from scheduler.controllers import Controller
-from scheduler.controllers.gangs.members import gang_of
-from scheduler.disruption.preemption.candidates import Appraiser
-from scheduler.disruption.preemption.policy import Unit, is_leaving, is_protected
+from scheduler.controllers.gangs.members import gang_of, in_turn
+from scheduler.controllers.gangs.order import fairly
+from scheduler.disruption.preemption.gang_quota import reclaim_for
 from scheduler.disruption.preemption.preempting import Choice, Preempter
+from scheduler.disruption.preemption.quota_victims import QuotaVictims
 from scheduler.framework.context import PlacementContext
 from scheduler.framework.cycle import Cycle
 from scheduler.framework.priority import never_preempts, priority
@@ -41,6 +40,7 @@ class Reclaiming(Controller):
         super().__init__(cycle)
         self._reader = Reader(cycle.state.journal)
         self._preempter: Preempter
+        self._victims: QuotaVictims
 
     def step(self) -> None:
         state = self._state
@@ -48,7 +48,12 @@ class Reclaiming(Controller):
             return
         if not any(map(self._may_help, self._reader.unread())):
             return
+        gangs = (each for each in in_turn(state.index.gangs.waiting, state) if each.is_held_by_quota)
+        for gang in fairly(list(gangs), state):
+            if self._has_victims(gang.pending[0]):
+                reclaim_for(self._cycle, gang.name)
         self._preempter = Preempter(self._cycle)
+        self._victims = QuotaVictims(self._cycle, self._preempter)
         groups = {
             (namespace, alike)
             for namespace, book in state.quotas.books.items()
@@ -64,7 +69,7 @@ class Reclaiming(Controller):
     def _may_help(self, entry: Entry) -> bool:
         event, before = entry
         if event.kind != "Pod":
-            return event.kind in _FAR_REACHING
+            return event.kind in _FAR_REACHING or event.kind == "Gang"
         has_left = (
             type(before) is Pod
             and before.node
@@ -94,120 +99,25 @@ class Reclaiming(Controller):
             state.put("pod.retrying", pod, pod.request)
             found = self._preempter.choose([pod])
             choice = None if isinstance(found, str) else found[0]
-            beside = self._quota_victims(pod, choice.victims) if choice else None
+            beside = self._victims.find([pod], choice.victims) if choice else None
             # Under LastResort no pod goes for its room alone, if a node can be bought.
             prefers_room = (
                 beside is not None and choice and (not choice.victims or preemption(state) == "First")
             )
-            alone = None if prefers_room or not self._can_buy(pod) else self._quota_victims(pod, ())
+            alone = None if prefers_room or not self._can_buy(pod) else self._victims.find([pod], ())
             if (
                 choice
                 and beside is not None
                 and (alone is None or len(choice.victims) + len(beside) <= len(alone))
             ):
-                victims = (*choice.victims, *self._withdraw(beside))
+                victims = (*choice.victims, *self._victims.withdraw(beside))
                 self._preempter.carry_out([Choice(pod, choice.node, victims)], quota=quota)
             elif alone is not None:
-                self._buy_for(pod, self._withdraw(alone), quota)
+                self._buy_for(pod, self._victims.withdraw(alone), quota)
             else:
                 return False
             trial.keep()
         return True
-
-    def _quota_victims(self, pod: Pod, going: Sequence[Pod]) -> list[Pod] | None:
-        """The others, on any node, that must go before the quota allows the pod. None if none would do."""
-        state, shares, spec = self._state, Shares(self._state), self._state.specs[pod.spec]
-
-        def count(pods: Sequence[Pod], sign: int) -> None:
-            for each in pods:
-                shares.reserve(state.specs[each.spec], sign)
-
-        count([each for each in going if not is_leaving(each, state)], -1)
-        if not shares.refusal(spec):
-            return []
-        charged = [
-            each
-            for namespace, book in state.quotas.books.items()
-            if book.team and (namespace == spec.namespace or book.is_borrowing)
-            for each in state.quotas.pods_in(namespace)
-            if is_charged(each)
-        ]
-        count(ending := [each for each in charged if is_leaving(each, state)], -1)
-        if not shares.refusal(spec):
-            return None  # it need only wait
-        count(ending, 1)
-        taken: list[Unit] = []
-        for unit in self._units(pod, charged, going, shares):
-            count(unit, -1)
-            taken.append(unit)
-            if not shares.refusal(spec):
-                break
-        else:
-            return None
-        victims: list[Pod] = []
-        for unit in reversed(taken):
-            count(unit, 1)
-            if shares.refusal(spec):
-                count(unit, -1)
-                victims += unit
-        policy, running = self._preempter.policy, [*going, *(each for each in victims if each.node)]
-        whole = list(policy.completed(running))
-        if len(whole) > len(running) and policy.rule.victims(state.index.classes[pod.spec], whole) != whole:
-            return None
-        return victims + whole[len(running) :]
-
-    def _units(self, pod: Pod, charged: list[Pod], going: Sequence[Pod], shares: Shares) -> Iterator[Unit]:
-        """The cheapest first: those that have not run, then borrowers, and last what breaks a budget."""
-        state, appraiser, policy = self._state, Appraiser(self._cycle), self._preempter.policy
-        pod_class, past = state.index.classes[pod.spec], state.all(Nomination).get(pod.name)
-        namespace, spared = (
-            pod_class.spec.namespace,
-            {*(past.evicted if past else ()), *(each.name for each in going)},
-        )
-        scarce = shares.lacking(pod_class.spec)
-
-        def may_go(each: Pod) -> bool:
-            is_barred = past is not None and each.node in past.barred
-            return not (
-                each.name in spared or is_barred or is_leaving(each, state) or is_protected(each, state)
-            )
-
-        useful = [
-            each for each in charged if not scarce.isdisjoint((*state.specs[each.spec].requests, "pods"))
-        ]
-        useful.sort(key=appraiser.importance)
-        for each in reversed(useful) if shares.is_guaranteed(pod_class.spec) else ():
-            own = state.specs[each.spec]
-            if (
-                each.node is None
-                and own.namespace != namespace
-                and shares.is_above_min(own.namespace, scarce)
-            ):
-                yield (each,)
-        running = [each for each in useful if each.node and may_go(each)]
-        # Those that go anyway come last, so that the rule counts them first against what a team borrows.
-        allowed = [
-            each for each in policy.rule.victims(pod_class, [*running, *going]) if each.name not in spared
-        ]
-        units = [unit for unit in policy.units(allowed) if all(map(may_go, unit))][::-1]
-        violating = appraiser.violating(
-            [each for unit in units for each in unit if not appraiser.is_free(each)]
-        )
-        yield from sorted(
-            units,
-            key=lambda unit: (
-                any(each.name in violating for each in unit),
-                not all(map(appraiser.is_free, unit)),
-                state.specs[unit[0].spec].namespace == namespace,
-            ),
-        )
-
-    def _withdraw(self, victims: list[Pod]) -> list[Pod]:
-        """Those that only await the packer are judged afresh. Gives the rest."""
-        for pod in victims:
-            if pod.node is None:
-                self._state.put("pod.retrying", replace(pod, waiting=None), pod.request)
-        return [pod for pod in victims if pod.node]
 
     def _can_buy(self, pod: Pod) -> bool:
         state = self._state

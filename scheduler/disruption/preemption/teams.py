@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Set
 from functools import cache
 
+from models.disruption import Eviction
 from models.records import Pod
 from models.specs import PodSpec
 from scheduler.disruption.pod_budgets import PodBudgets
@@ -31,9 +32,11 @@ class Teams:
                 recalls and self._borrows(spec, preemptor.spec, Counter())
             )
 
+        evictions = self._state.all(Eviction).values() if recalls else ()
+        vacated = {each.node for each in evictions if each.quota and each.phase == "Evicting"}
         if among is None:
-            return {node for each in index.placed - index.holds if may_go(each.digest) for node in each.nodes}
-        return {
+            return vacated.union(*(each.nodes for each in index.placed - index.holds if may_go(each.digest)))
+        return (vacated & among) | {
             node
             for node in among
             if any(may_go(pods[name].spec) for name in index.loads.get(node, NO_LOAD).pods)
@@ -46,12 +49,17 @@ class Teams:
         guarded_first = sorted(pods, key=lambda pod: not self._budgets.refusal(pod))
         for pod in reversed(guarded_first):
             spec = self._state.specs[pod.spec]
-            if self._is_below(preemptor, pod.spec):
+            if self._is_below(preemptor, pod.spec) or (recalls and self._leaves_for_quota(pod)):
                 chosen.add(pod.name)
             elif recalls and self._borrows(spec, preemptor.spec, taken[spec.namespace]):
                 taken[spec.namespace].update({} if pod.evicting else spec.requests)
                 chosen.add(pod.name)
         return [pod for pod in pods if pod.name in chosen]
+
+    def _leaves_for_quota(self, pod: Pod) -> bool:
+        """Its team no longer borrows for it, and its room can be had without another eviction."""
+        eviction = self._state.all(Eviction).get(pod.name) if pod.evicting else None
+        return bool(eviction and eviction.quota)
 
     def _is_below(self, preemptor: PodClass, key: str) -> bool:
         same = self._quotas.team(preemptor.spec.namespace) is self._quotas.team(

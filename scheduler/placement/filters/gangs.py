@@ -28,7 +28,7 @@ def _kept(reservation: GangReservation, nodes: NodeTable) -> Mask:
         kept: Mask = nodes.named(reservation.nodes) | (is_offer & in_pools)
         return kept
 
-    return nodes.cached(reservation, work_out)
+    return nodes.cached((GangReservation, reservation.nodes, reservation.node_pools), work_out)
 
 
 @dataclass(frozen=True)
