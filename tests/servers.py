@@ -50,6 +50,7 @@ class Server:
     stop_signal = signal.SIGKILL
     account = None
     own_session = False  # keeps a signal to our process group, such as Ctrl-C, from the server
+    start_seconds = 30
 
     def __init__(self):
         # Not under pytest's own folder, which another account may not enter.
@@ -89,7 +90,7 @@ class Server:
             assert self.process.poll() is None, (self.folder / "log").read_text()
             return self.answers()
 
-        eventually(is_up)
+        eventually(is_up, self.start_seconds)
 
     def stop(self):
         if self.process:

@@ -28,6 +28,8 @@ FINALIZERS = [
 
 
 class OpenSandboxServer(Server):
+    start_seconds = 120  # its imports take several seconds of CPU, and more the first time
+
     def __init__(self, kubeconfig):
         if not (BIN / "opensandbox-server").exists():
             missing("OpenSandbox's server is not installed. Run `make opensandbox`.")
