@@ -24,6 +24,7 @@ def create_app(context: Context) -> FastAPI:
         title="Podstow",
         version=version("podstow"),
         description=DESCRIPTION,
+        docs_url=None,  # FastAPI's own pages load their code from the internet
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
         lifespan=_lifespan,

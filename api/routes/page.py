@@ -31,6 +31,11 @@ async def page(request: Request) -> Response:
     return await _file(request, "index.html")
 
 
+@router.api_route("/docs", methods=["GET", "HEAD"], include_in_schema=False)
+async def reference(request: Request) -> Response:
+    return await _file(request, "docs.html")
+
+
 @router.api_route("/web/{path:path}", methods=["GET", "HEAD"], include_in_schema=False)
 async def page_file(request: Request, path: str) -> Response:
     if not is_page_file(f"/web/{path}"):

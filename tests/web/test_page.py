@@ -126,6 +126,20 @@ def test_the_first_page_has_each_clusters_backlog_and_spend_and_the_workers(serv
     expect(visit.main.locator(".tiles div", has_text="Workers that decide").locator("b")).to_have_text("1")
 
 
+def test_the_api_reference_shows_every_route_and_shape_from_this_host_alone(served, visit):
+    document = served.http.get("/openapi.json").json()
+    routes = [f"{method.upper()} {path}" for path, methods in document["paths"].items() for method in methods]
+    visit.base = served.url
+    visit.page.goto(f"{served.url}/docs#submit_request")
+    submit = visit.main.locator("#submit_request")
+    expect(submit.locator("tr", has_text="Seconds to wait")).to_contain_text("at most 3600")
+    titles = visit.main.locator("summary code").all_text_contents()
+    assert sorted(titles) == sorted([*routes, *document["components"]["schemas"]])
+    assert not re.search(r"undefined|\[object ", visit.main.text_content())
+    submit.get_by_role("link", name="Receipt").click()
+    expect(visit.main.locator("#Receipt").get_by_text("notice", exact=True)).to_be_visible()
+
+
 def test_the_map_colours_by_the_chosen_resource_and_leads_to_an_explanation(served, visit):
     visit.open(served.url, "shop")
     expect(visit.cell("full-zz")).to_have_class("level-5")
