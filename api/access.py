@@ -1,7 +1,9 @@
 """Who is calling, and what they may do. It runs before routing, so a new route is closed until named here."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from fastapi import HTTPException, Request
 from starlette.datastructures import Headers
@@ -61,6 +63,17 @@ def submitter_of(request: Request) -> str:
     token = request.scope[_CALLER].token
     _check_not_revoked(request.app.state.keyring, token)
     return f"token:{token.name}" if token else "loopback"
+
+
+def token_name(request: Request) -> str | None:
+    token = request.scope[_CALLER].token
+    return token.name if token else None
+
+
+def is_revoked(keyring: Keyring, scope: Mapping[str, Any] | None) -> bool:
+    """Whether a call was let in with a token that has since been revoked."""
+    caller = scope.get(_CALLER) if scope else None
+    return bool(caller and caller.token and _has_lapsed(keyring, caller.token))
 
 
 def require_write_access(request: Request, what_needs: str) -> None:
@@ -174,11 +187,13 @@ def _authorize(token: Token, method: str, path: str) -> None:
 
 
 def _check_not_revoked(keyring: Keyring, token: Token | None) -> None:
-    if token is None:
-        return
-    latest = keyring.by_digest.get(token.digest)
-    if latest is None or latest.revoked_at is not None:
+    if token and _has_lapsed(keyring, token):
         raise _unauthorized(f"The token {token.name} was revoked.")
+
+
+def _has_lapsed(keyring: Keyring, token: Token) -> bool:
+    latest = keyring.by_digest.get(token.digest)
+    return latest is None or latest.revoked_at is not None
 
 
 def _unauthorized(detail: str) -> HTTPException:

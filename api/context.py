@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from fastapi import Request
 
+from api.capacity import Capacity
 from tasks.runtime import Runtime
 
 T = TypeVar("T")
@@ -26,8 +27,9 @@ class Lane:
 
 
 class Context:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, capacity: Capacity | None = None) -> None:
         self.runtime = runtime
+        self.capacity = capacity or Capacity()
         # Apart, so that a small request never queues behind large bodies, dry runs or long pages.
         # Together they stay below the size of the connection pool.
         self.quick = Lane("quick", 6)

@@ -27,7 +27,7 @@ _MEANINGS = {
     410: "That part of the history has been pruned.",
     413: "The body is over the size limit.",
     422: "The input is invalid, and nothing was stored. `problems` names each fault and its place.",
-    429: "The cluster has too many queued requests, and nothing was stored. Try again after `Retry-After`.",
+    429: "Too many requests are queued or calls are open. Nothing was stored: try after `Retry-After`.",
     503: "The database cannot be used now. Try again after `Retry-After` seconds.",
 }
 

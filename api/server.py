@@ -5,11 +5,15 @@ import logging
 import signal
 import socket
 from contextlib import closing, suppress
+from functools import partial
 from types import FrameType
+from typing import Any, cast
 
 import uvicorn
 
 from api.app import create_app
+from api.capacity import Capacity
+from api.connections import Connection, Doorman
 from api.context import Context
 from models.collector import settle_collector
 from models.errors import InputError, Problem
@@ -22,6 +26,8 @@ _GRACE_SECONDS = 5
 _STREAM_GRACE_SECONDS = 0.5
 # Longer than clients and load balancers keep an idle connection, so that it is they who close it.
 _KEEP_ALIVE_SECONDS = 75
+# libuv accepts one connection for each listener and turn of the loop, so a probe would queue behind a crowd.
+_ACCEPTS_A_TURN = 12
 
 log = logging.getLogger("podstow.api")
 
@@ -35,10 +41,12 @@ def serve(settings: Settings, host: str, port: int) -> None:
         suppress(KeyboardInterrupt),
         _listen(host, port) as listener,
         open_runtime(settings) as runtime,
-        closing(Context(runtime)) as context,
+        closing(Context(runtime, Capacity(settings.max_waits))) as context,
     ):
         workers = "workers on Redis" if settings.redis_url else "embedded workers"
-        _Server(context, f"Podstow is serving {_url(listener)} with {workers}").run([listener])
+        greeting = f"Podstow is serving {_url(listener)} with {workers}"
+        listeners = [listener, *(listener.dup() for _ in range(_ACCEPTS_A_TURN - 1))]
+        _Server(context, greeting, settings.stall_seconds).run(listeners)
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -59,10 +67,12 @@ def _url(listener: socket.socket) -> str:
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, context: Context, greeting: str) -> None:
+    def __init__(self, context: Context, greeting: str, stall_seconds: int) -> None:
         self._app = create_app(context)
+        self._doorman = Doorman(context.capacity, self._app.state.keyring, stall_seconds)
         config = uvicorn.Config(
             self._app,
+            http=cast(Any, partial(Connection, self._doorman)),
             ws="none",
             proxy_headers=False,  # or X-Forwarded-For could stand in for the peer that access is judged by
             lifespan="on",
@@ -81,6 +91,10 @@ class _Server(uvicorn.Server):
         await super().startup(sockets)
         settle_collector()
         log.info("%s", self._greeting)
+
+    async def on_tick(self, counter: int) -> bool:
+        self._doorman.tick()
+        return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         followers = set(self._app.state.feeds.peers)

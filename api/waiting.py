@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 
 import msgspec
 from fastapi import Request, Response
 
-from api.access import owner_of, visible_clusters
+from api.access import is_revoked, owner_of, token_name, visible_clusters
 from api.claims import own_part
 from api.context import Context, context_of
 from api.replies import reply
@@ -18,6 +18,8 @@ from models.items import RequestItem
 
 # Signals can be lost, so SQL is also read this often.
 POLL_SECONDS = 0.5
+# A crowd reads less often, or its reads would be all that the process does.
+_POLLS_A_SECOND = 400
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +65,21 @@ async def explained(context: Context, answer: Answer) -> Answer:
     return replace(answer, notice=await context.quick.run(read))
 
 
+def slot_to_wait(request: Request, seconds: float, for_pods: bool = False) -> AbstractContextManager[None]:
+    """Those who wait for pods leave some slots to requests, one of which may give the pods back."""
+    waits = context_of(request).capacity.waits
+    return waits.hold(token_name(request), waits.size // 8 if for_pods else 0) if seconds else nullcontext()
+
+
+def poll_seconds(context: Context) -> float:
+    return max(POLL_SECONDS, len(context.alarms) / _POLLS_A_SECOND)
+
+
+async def has_left(request: Request) -> bool:
+    """The client has hung up or lost its token, so its slot is better given to another."""
+    return is_revoked(request.app.state.keyring, request.scope) or await request.is_disconnected()
+
+
 @contextmanager
 def listening(context: Context, request_id: str) -> Iterator[asyncio.Event]:
     """An alarm that is set when a commit touches the request. Listen first, then read, to miss none."""
@@ -88,17 +105,12 @@ async def await_answer(
     deadline = loop.time() + seconds
     while True:
         if not context.stopping:
-            fallback = loop.call_later(min(POLL_SECONDS, deadline - loop.time()), alarm.set)
+            fallback = loop.call_later(min(poll_seconds(context), deadline - loop.time()), alarm.set)
             await alarm.wait()
             fallback.cancel()
         alarm.clear()
         answer = await read_answer(request, request_id)
-        if (
-            answer.ends(until)
-            or context.stopping
-            or loop.time() >= deadline
-            or await request.is_disconnected()
-        ):
+        if answer.ends(until) or context.stopping or loop.time() >= deadline or await has_left(request):
             return await explained(context, answer)
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fastapi import Request
 
 from api.context import Context, context_of
-from api.waiting import POLL_SECONDS, listening, read_answer
+from api.waiting import POLL_SECONDS, has_left, listening, poll_seconds, read_answer
 from ledger.audit.paging import open_view
 from ledger.audit.sandboxes import Progress, read_progress
 from ledger.db.database import cause_of
@@ -39,10 +39,10 @@ async def await_applied(request: Request, request_id: str, seconds: float) -> No
     deadline = clock() + seconds
     with listening(context, request_id) as committed:
         while (await read_answer(request, request_id)).item["status"] == "queued":
-            if context.stopping or clock() >= deadline or await request.is_disconnected():
+            if context.stopping or clock() >= deadline or await has_left(request):
                 return
             with suppress(TimeoutError):
-                async with asyncio.timeout_at(min(deadline, clock() + POLL_SECONDS)):
+                async with asyncio.timeout_at(min(deadline, clock() + poll_seconds(context))):
                     await committed.wait()
             committed.clear()
 

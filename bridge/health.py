@@ -14,6 +14,9 @@ from models.errors import InputError, Problem
 if TYPE_CHECKING:
     from prometheus_client import Metric
 
+# aiohttp would keep a connection that sends no whole request for an hour.
+_QUIET_SECONDS = 45
+
 
 @dataclass(slots=True)
 class Health:
@@ -73,7 +76,8 @@ async def serving(health: Health, host: str, port: int) -> AsyncIterator[None]:
                 return web.Response(body=generate_latest(health), headers=headers)
         return web.Response(status=404, text="there are /healthz, /readyz and /metrics")
 
-    runner = web.ServerRunner(web.Server(answer, access_log=None), shutdown_timeout=1)
+    server = web.Server(answer, access_log=None, keepalive_timeout=_QUIET_SECONDS)
+    runner = web.ServerRunner(server, shutdown_timeout=1)
     await runner.setup()
     try:
         try:

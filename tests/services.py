@@ -29,6 +29,8 @@ def podstow(*arguments, env=None):
 class Service:
     """Use it in a `with`. Without URLs it is the embedded service, on SQLite in its folder."""
 
+    command = tuple(COMMAND)
+
     def __init__(self, folder, database_url=None, redis_url=None, workers=1):
         self.folder = folder
         self.database_url = database_url or f"sqlite:///{folder / 'podstow.db'}"
@@ -78,7 +80,7 @@ class Service:
         self.http.base_url = self.url
 
     def _spawn(self, name, *arguments):
-        log, command = self.folder / f"{name}.log", [*COMMAND, *arguments]
+        log, command = self.folder / f"{name}.log", [*self.command, *arguments]
         log.write_text("")
         self.processes.append(start(command, log, cwd=self.folder, env=self.environment, own_session=True))
 

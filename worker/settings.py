@@ -9,6 +9,8 @@ from ledger.db.database import DEFAULT_LEASE_SECONDS, parse_url
 from tasks.states import DEFAULT_CACHE_MIB
 from worker.environment import LogSettings, read_environment
 
+DEFAULT_MAX_WAITS = 5000
+
 
 class Settings(LogSettings):
     database_url: str = Field(
@@ -30,6 +32,17 @@ class Settings(LogSettings):
         ge=1,
         le=3600,
         description="How long a lost worker's clusters wait for another worker, from 1 to 3600 seconds.",
+    )
+    max_waits: int = Field(
+        default=DEFAULT_MAX_WAITS,
+        ge=1,
+        description="How many calls with `wait` an API process holds, if its limit on open files allows.",
+    )
+    stall_seconds: int = Field(
+        default=30,
+        ge=1,
+        le=3600,
+        description="How long the API bears with a client that stops sending or reading, up to 3600 seconds.",
     )
 
     @field_validator("database_url")

@@ -11,16 +11,15 @@ from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
 from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
 from starlette.types import Receive, Scope, Send
 
-from api.access import submitter_of
+from api.access import submitter_of, token_name
 from api.context import context_of
 from api.following import Chunk, Feeds, end_of, parse_id
-from api.replies import RETRY_AFTER, invalid
+from api.replies import invalid
 from ledger.audit.filters import Filters
 from ledger.audit.paging import Key, NotReached, Pruned
 from ledger.db.database import UNAVAILABLE, cause_of
 from models.moments import is_age
 
-MAX_STREAMS = 200  # of one API process
 KEEP_ALIVE_SECONDS = 10.0
 _ACCESS_CHECK_SECONDS = 1.0
 # The second keeps nginx from holding events back.
@@ -45,10 +44,8 @@ async def follow_events(
     feeds: Feeds = request.app.state.feeds
     if filters.until is not None:
         raise invalid("query", "until", "a stream has no end; list the events without following them")
-    if len(feeds.peers) >= MAX_STREAMS:
-        detail = f"This API process already serves its limit of {MAX_STREAMS} event streams."
-        raise HTTPException(429, detail, RETRY_AFTER)
     with ExitStack() as held:
+        held.enter_context(context_of(request).capacity.streams.hold(token_name(request)))
         alarm = held.enter_context(feeds.alarm(cluster, request.client))
         source, name, start = _asked_start(request, after)
         if source == "header" and is_age(request.query_params.get("since", "")):

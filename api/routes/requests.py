@@ -14,7 +14,7 @@ from api.context import Lane, context_of
 from api.openapi import REQUEST_BODY
 from api.parameters import ClusterName, IdempotencyKey, RequestId, RequestWaitOptions, SubmitOptions
 from api.replies import invalid, refusals, reply
-from api.waiting import await_answer, explained, follow, listening, read_answer
+from api.waiting import await_answer, explained, follow, listening, read_answer, slot_to_wait
 from ledger.audit.paging import open_view
 from ledger.db.database import UNAVAILABLE
 from ledger.queue.requests import KeyReused
@@ -74,7 +74,7 @@ async def submit_request(
     "/v1/requests/{id}",
     response_model=RequestReply,
     response_description="The request as it now stands.",
-    responses=refusals(404, 422, 503),
+    responses=refusals(404, 422, 429, 503),
 )
 async def get_request(
     request: Request, id: RequestId, options: Annotated[RequestWaitOptions, Query()]
@@ -86,7 +86,8 @@ async def get_request(
     A request that the cluster's state forbids is `failed`, says why in `error`, and has applied nothing.
     """
     if options.wait:
-        return (await follow(request, id, options.wait, options.until)).response()
+        with slot_to_wait(request, options.wait):
+            return (await follow(request, id, options.wait, options.until)).response()
     context = context_of(request)
     return (await explained(context, await read_answer(request, id))).response()
 
@@ -125,7 +126,10 @@ async def _submit(
 
     # With the id chosen here we listen before the commit, and need not read until a worker has answered.
     new_id = intake.new_request_id()
-    with listening(context, new_id) if options.wait else nullcontext() as alarm:
+    with (
+        slot_to_wait(request, options.wait),
+        listening(context, new_id) if options.wait else nullcontext() as alarm,
+    ):
         receipt = await lane.run(lambda: _accept(runtime, cluster, changes(), key, new_id, submitter))
         if alarm is not None:
             # It is stored by now, so a 503 would wrongly invite the client to send it again.

@@ -13,6 +13,7 @@ from api.access import owner_of
 from api.context import context_of
 from api.parameters import MAX_WAIT_SECONDS, ClusterName, Options
 from api.replies import refusals, reply
+from api.waiting import has_left, slot_to_wait
 from api.watching import SandboxWatch, Wish, await_applied
 from ledger.audit.paging import NotFound, View, open_view
 from ledger.audit.sandboxes import Progress, last_queued_request, read_pool, read_sandbox
@@ -36,7 +37,7 @@ class SandboxOptions(Options):
     )
 
 
-@router.get("/{cluster}/sandboxes/{namespace}/{name}", response_model=SandboxItem)
+@router.get("/{cluster}/sandboxes/{namespace}/{name}", response_model=SandboxItem, responses=refusals(429))
 async def get_sandbox(
     request: Request,
     cluster: ClusterName,
@@ -45,10 +46,15 @@ async def get_sandbox(
     options: Annotated[SandboxOptions, Query()],
 ) -> Response:
     """A sandbox and its pods. When `wait` runs out the answer is still 200, so check `whole`."""
+    with slot_to_wait(request, options.wait, for_pods=True):
+        return await _await_sandbox(request, cluster, f"{namespace}/{name}", options)
+
+
+async def _await_sandbox(request: Request, cluster: str, name: str, options: SandboxOptions) -> Response:
     context, clock = context_of(request), asyncio.get_running_loop().time
     deadline = clock() + options.wait
     owner = owner_of(request)
-    read = partial(_read, request, cluster, partial(read_sandbox, name=f"{namespace}/{name}", owner=owner))
+    read = partial(_read, request, cluster, partial(read_sandbox, name=name, owner=owner))
     try:
         sandbox = await read()
     except NotFound:
@@ -66,7 +72,7 @@ async def get_sandbox(
             break
         with watch.alarm(cluster, wish) as alarm:
             while not alarm.is_set() and clock() < deadline:
-                if await request.is_disconnected():
+                if await has_left(request):
                     return reply(sandbox)
                 with suppress(TimeoutError):
                     async with asyncio.timeout_at(min(deadline, clock() + _HANG_UP_SECONDS)):

@@ -11,7 +11,7 @@ from itertools import islice
 import pytest
 from sqlalchemy import update
 
-from api.routes.live import MAX_STREAMS
+from api.capacity import MAX_STREAMS
 from ledger.db.database import Database
 from ledger.store.tokens import create_token, revoke_token
 from models.tables import clusters
