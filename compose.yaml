@@ -66,16 +66,9 @@ services:
     stop_grace_period: 1m
     healthcheck:
       # The container can reach both of its servers.
-      test:
-        - CMD
-        - python
-        - -c
-        - >-
-          import os, psycopg, redis;
-          redis.from_url(os.environ['PODSTOW_REDIS_URL']).ping();
-          psycopg.connect(os.environ['PODSTOW_DATABASE_URL']).close()
+      test: [CMD, podstow, ping]
       interval: 30s
-      timeout: 10s
+      timeout: 20s
       start_period: 30s
 
 volumes:

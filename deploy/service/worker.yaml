@@ -46,15 +46,9 @@ spec:
           # Holds back a rollout whose pods cannot reach their servers. A restart would not mend an outage.
           readinessProbe:
             exec:
-              command:
-                - python
-                - -c
-                - >-
-                  import os, psycopg, redis;
-                  redis.from_url(os.environ['PODSTOW_REDIS_URL']).ping();
-                  psycopg.connect(os.environ['PODSTOW_DATABASE_URL']).close()
+              command: [podstow, ping]
             periodSeconds: 30
-            timeoutSeconds: 10
+            timeoutSeconds: 20
           resources:
             requests: {cpu: "1", memory: 1536Mi}
           securityContext: *restricted

@@ -18,6 +18,7 @@ from podstow.cli.commands import (
     handover,
     kube,
     migrate,
+    ping,
     plan,
     prune,
     replay,
@@ -43,9 +44,8 @@ def _add(heading: str, *commands: Callable[..., None]) -> None:
 
 _add("Without a service", plan.plan, simulate.simulate, handover.handover)
 app.add_typer(catalog.app, name="catalog", rich_help_panel="Without a service")
-_add(
-    "Run the service", serve.serve, worker.worker, migrate.migrate, verify.verify, replay.replay, prune.prune
-)
+_add("Run the service", serve.serve, worker.worker, ping.ping, migrate.migrate)
+_add("Run the service", verify.verify, replay.replay, prune.prune)
 app.add_typer(token.app, name="token", rich_help_panel="Run the service")
 _add("Use the service at PODSTOW_URL", submit.submit, wait.wait, delete.delete, status.status, kube.kube)
 _add("Ask the service at PODSTOW_URL about its record", audit.audit, explain.explain)

@@ -2,7 +2,6 @@
 
 import json
 import re
-import sys
 
 import httpx
 import pytest
@@ -14,11 +13,13 @@ from tests.bridge.admin import name_of, our_pod, ready_node
 from tests.bridge.roles import DEPLOY, VARIANTS, build, may
 from tests.builders import manifest
 from tests.cli.commands import podstow, running, serving
-from tests.servers import eventually, free_port
+from tests.servers import eventually, free_port, migrated
 from tests.shared import ROOT
 
 GUIDE = (ROOT / "docs/deploy.md").read_text()
-COMPONENTS = VARIANTS["everything"][1:]
+COMPONENTS = sorted(f"components/{each.name}" for each in (DEPLOY / "components").iterdir())
+# The API server knows these only where KEDA and the Prometheus Operator are installed.
+ADD_ON_KINDS = ("ScaledObject", "PodMonitor", "PrometheusRule")
 READING = {"get", "list", "watch"}
 
 
@@ -26,6 +27,12 @@ READING = {"get", "list", "watch"}
 def pods(control_plane):
     """The pod template of each Deployment in the default installation."""
     return templates(build(control_plane, "."))
+
+
+@pytest.fixture(scope="module")
+def whole(control_plane):
+    """The default installation with every component."""
+    return build(control_plane, ".", *COMPONENTS)
 
 
 def templates(built):
@@ -38,8 +45,8 @@ def containers(template):
     return [*template["spec"].get("initContainers", []), *template["spec"]["containers"]]
 
 
-def test_the_api_server_accepts_every_object_and_restricted_admits_every_pod(control_plane, kube):
-    built = build(control_plane, ".", *COMPONENTS)
+def test_the_api_server_accepts_every_object_and_restricted_admits_every_pod(control_plane, kube, whole):
+    built = [each for each in whole if each["kind"] not in ADD_ON_KINDS]
     kube.created += [(each["kind"], name_of(each)) for each in built if each["kind"] != "Namespace"]
     everything = json.dumps({"apiVersion": "v1", "kind": "List", "items": built})
     control_plane.kubectl("apply", "--server-side", "--validate=strict", "--filename", "-", stdin=everything)
@@ -50,6 +57,13 @@ def test_the_api_server_accepts_every_object_and_restricted_admits_every_pod(con
     unrestricted = kube.http.post(kube.path("Pod", "podstow/"), json=our_pod("root"))
     assert "violates PodSecurity" in unrestricted.text
 
+    [scaler] = (each for each in whole if each["kind"] == "ScaledObject")
+    target = scaler["spec"]["scaleTargetRef"]
+    scale = kube.http.get(
+        kube.path(target["kind"], f"{scaler['metadata']['namespace']}/{target['name']}", "scale")
+    )
+    assert "component=worker" in scale.json()["status"]["selector"]
+
     bridge = kube.get("Deployment", "podstow/podstow-bridge")["spec"]
     assert (bridge["replicas"], bridge["strategy"]["type"]) == (2, "Recreate")
     service, api = kube.get("Service", "podstow/podstow-api"), templates(built)["podstow-api"]
@@ -59,6 +73,80 @@ def test_the_api_server_accepts_every_object_and_restricted_admits_every_pod(con
     assert api["spec"]["containers"][0]["args"][-2:] == ["--port", str(listening["containerPort"])]
     url = {"name": "PODSTOW_URL", "value": f"http://podstow-api:{port['port']}"}
     assert url in bridge["template"]["spec"]["containers"][0]["env"]
+
+
+def within(tree, key):
+    """Every value of that key, at any depth."""
+    if isinstance(tree, dict) and key in tree:
+        yield tree[key]
+    for branch in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
+        yield from within(branch, key)
+
+
+def loose_ends(built):
+    """What the manifests name, and neither they nor the guide make."""
+    made = {(each["kind"], name_of(each)): each for each in built}
+
+    def ports(pod):
+        return {port["name"] for listed in within(pod, "ports") for port in listed}
+
+    for each in built:
+        kind, spec, namespace = each["kind"], each.get("spec", {}), each["metadata"].get("namespace")
+        named = [*each.get("subjects", []), *within(each, "roleRef"), *within(spec, "scaleTargetRef")]
+        named += [{"kind": "ServiceAccount", "name": name} for name in within(spec, "serviceAccountName")]
+        for other in named:
+            place = "" if other["kind"] == "ClusterRole" else f"{other.get('namespace', namespace)}/"
+            if (other["kind"], place + other["name"]) not in made:
+                yield other["name"]
+        if namespace not in (None, "kube-system") and ("Namespace", namespace) not in made:
+            yield namespace
+        for secret in (*within(spec, "secretKeyRef"), *within(spec, "credentials")):
+            if not re.search(rf"generic {secret['name']} (.*\\\n)*.*--from-literal {secret['key']}=", GUIDE):
+                yield secret["key"]
+        if kind in ("Deployment", "Service", "PodMonitor"):
+            labels = spec["selector"].get("matchLabels", spec["selector"]).items()
+            chosen = [pod for pod in templates(built).values() if labels <= pod["metadata"]["labels"].items()]
+            if len(chosen) != 1:
+                yield f"the pods of {name_of(each)}"
+            used = within(spec, "targetPort" if kind == "Service" else "port")
+            yield from (port for port in used for pod in chosen if port not in ports(pod))
+
+
+def test_all_that_the_manifests_name_is_made_by_them_or_by_the_guide(whole):
+    assert list(loose_ends(whole)) == []
+    [worker] = (
+        each for each in whole if (each["kind"], name_of(each)) == ("Deployment", "podstow/podstow-worker")
+    )
+    assert "replicas" not in worker["spec"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "right", "wrong"),
+    [
+        ("ScaledObject", "podstow-worker", "podstow-decide"),
+        ("PodMonitor", "metrics", "monitoring"),
+        ("PodMonitor", "bridge", "kube"),
+        ("PodMonitor", "token", "bearer"),
+        ("Service", "http", "web"),
+        ("Deployment", "redis-url", "broker-url"),
+        ("ServiceAccount", "podstow-bridge", "bridge"),
+        ("ClusterRole", "podstow-read", "podstow-view"),
+    ],
+)
+def test_a_name_that_leads_nowhere_is_noticed(whole, kind, right, wrong):
+    def misspelt(each):
+        return json.loads(json.dumps(each).replace(f'"{right}"', f'"{wrong}"'))
+
+    assert list(loose_ends([misspelt(each) if each["kind"] == kind else each for each in whole]))
+
+
+def test_the_workers_probe_fails_without_either_server(redis_server, postgres_url):
+    servers = {"PODSTOW_DATABASE_URL": postgres_url, "PODSTOW_REDIS_URL": redis_server.url}
+    assert "not migrated" in podstow("ping", code=2, **servers).stderr
+    migrated(postgres_url)
+    podstow("ping", **servers)
+    redis_server.stop()
+    assert "cannot use Redis" in podstow("ping", code=1, **servers).stderr
 
 
 def test_only_the_bridge_gets_a_service_account_token_and_only_it_lacks_the_database(pods):
@@ -144,14 +232,16 @@ def test_no_role_reads_secrets_enters_pods_deletes_nodes_or_grants_roles(control
 
 
 def test_the_containers_bind_a_pod_as_local_processes(pods, kube, roles, redis_url, postgres_url, tmp_path):
+    postgres_url = "postgresql+psycopg://" + postgres_url.partition("://")[2]
     secrets = {"podstow-servers": {"database-url": postgres_url, "redis-url": redis_url}}
 
     def options(container):
         settings = {"cwd": tmp_path}
         for each in container["env"]:
             if source := each.get("valueFrom", {}).get("secretKeyRef"):
-                assert re.search(rf"generic {source['name']}[^`]*?--from-literal {source['key']}=", GUIDE)
-            settings[each["name"]] = secrets[source["name"]][source["key"]] if source else each["value"]
+                settings[each["name"]] = secrets[source["name"]][source["key"]]
+            else:
+                settings[each["name"]] = each["value"]
         return settings
 
     (migrate, api), (same, worker), [bridge] = (
@@ -176,8 +266,8 @@ def test_the_containers_bind_a_pod_as_local_processes(pods, kube, roles, redis_u
             for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
                 assert httpx.get(url + api[probe]["httpGet"]["path"], trust_env=False, timeout=60).is_success
             program, *arguments = worker["readinessProbe"]["exec"]["command"]
-            assert program == "python"
-            podstow(*arguments, program=(sys.executable,), **options(worker))
+            assert program == "podstow"
+            podstow(*arguments, **options(worker))
             eventually(lambda: kube.node_of("web") or process.poll() is not None, 120)
             assert kube.node_of("web") == "a", log.read_text()
             for probe in (bridge[each]["httpGet"] for each in ("livenessProbe", "readinessProbe")):

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 from sqlalchemy import make_url
 
-from tests.cli.commands import environment, podstow, podstow_json, running, serving
+from tests.cli.commands import PODSTOW, environment, podstow, podstow_json, running, serving
 from tests.shared import ROOT, missing
 
 PASSWORD = "p@ss/word"
@@ -89,6 +89,7 @@ def test_the_commands_and_health_checks_work_as_local_processes(services, redis_
             check = [
                 word.replace("http://127.0.0.1:8000", url) for word in services[name]["healthcheck"]["test"]
             ]
-            assert check[:2] == ["CMD", "python"]
-            podstow(*check[2:], program=(sys.executable,), **options(name))
+            assert check[0] == "CMD"
+            program = {"python": (sys.executable,), "podstow": PODSTOW}[check[1]]
+            podstow(*check[2:], program=program, **options(name))
     assert result == podstow_json("plan", "examples")
