@@ -8,6 +8,7 @@ from sqlalchemy import Connection, bindparam, update
 from ledger.db.database import Database, to_json
 from ledger.db.statements import Statement
 from ledger.db.writes import Writes, together
+from ledger.event_index.pairs import write_pairs
 from ledger.event_index.tagging import Known, tag_events
 from ledger.event_index.tags import write_tags
 from ledger.formats import FORMAT_VERSION
@@ -70,7 +71,8 @@ def commit_plan(
         with together(connection) as writes:
             _write_batch(writes, cluster_id, batch, plan, effort)
             write_events(writes, cluster_id, plan.revision, plan.events)
-            write_tags(writes, cluster_id, plan.revision, tagged)
+            written = write_tags(writes, cluster_id, plan.revision, tagged)
+            write_pairs(connection, writes, cluster_id, plan, written)
             begin_rows(writes, cluster_id, plan.revision, plan.rows, plan.events)
         _write_outcomes(connection, batch, plan)
         if batch.proposal is not None:

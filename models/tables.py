@@ -319,6 +319,18 @@ event_tags = Table(
     Index("event_tags_by_tag", "tag", "revision"),
 )
 
+# Where two tags first met in each run of batches. See ledger/event_index/pairs.py.
+event_pairs = Table(
+    "event_pairs",
+    metadata,
+    Column("pair", BigInteger, nullable=False),
+    Column("revision", BigInteger, nullable=False),
+    Column("epoch", Integer, nullable=False),
+    Column("cluster_id", Integer, nullable=False),
+    PrimaryKeyConstraint("pair", "epoch"),
+    sqlite_with_rowid=False,
+)
+
 specs = Table(
     "specs",
     metadata,

@@ -1,8 +1,8 @@
 """The list of events, and the search for those that pass the filters."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
@@ -10,22 +10,12 @@ import msgspec
 from ledger.audit.filters import Filters
 from ledger.audit.paging import Key, Slice, View, cut
 from ledger.audit.selecting import NEGATIVE, labelled, shortcuts
-from ledger.event_index.tags import PAIRS, AnyOf, Everything, Scope, Source, Tag, Tagged, matching, pair_tag
+from ledger.event_index.pairs import KINDS_BY_FILTER, meetings
+from ledger.event_index.tags import AnyOf, Everything, Pacer, Scope, Source, Tag, Tagged, matching
 from ledger.store.events import Place, read_texts, texts_at
 from ledger.store.timeline import last_revision_before
 from models.items import EventItem
 
-# A filter takes the events that bear its own tag, and those of the objects of these kinds that have its name.
-_KINDS_BY_FILTER = {
-    "pod": ("Pod", "Eviction", "successor"),
-    "sandbox": ("BatchSandbox",),
-    "request": (),
-    "node": ("Node", "IdleNode", "LaunchFailure", "NodeActivity"),
-    "pool": ("Pool", "PoolStatus"),
-    "instance_type": ("InstanceType",),
-    "submitter": (),
-    "namespace": (),
-}
 PAST_EVERY_POSITION = 2**31 - 1
 
 
@@ -77,29 +67,27 @@ def searched_span(view: View, after: Key) -> tuple[Scope, Place]:
 
 def search(scope: Scope, filters: Filters, first: Place, *tags: Tag) -> Iterator[tuple[int, set[int]]]:
     """From a place on, each batch with the positions that pass the filters and have these tags too."""
-    wanted: list[Source] = [Tagged(scope, tag) for tag in tags]
+    by_filter: defaultdict[str, list[Source]] = defaultdict(list)
     unwanted: list[Source] = []
     if filters.event_types:
-        wanted.append(AnyOf([Tagged(scope, ("type", each)) for each in filters.event_types]))
-    for facet, kinds in _KINDS_BY_FILTER.items():
+        by_filter["type"].append(AnyOf([Tagged(scope, ("type", each)) for each in filters.event_types]))
+    for facet, kinds in KINDS_BY_FILTER.items():
         if (name := getattr(filters, facet)) is not None:
-            wanted.append(AnyOf([Tagged(scope, (each, name)) for each in (facet, *kinds)]))
-    for requirement in filters.selector or ():
-        (unwanted if requirement.operator in NEGATIVE else wanted).append(labelled(scope, requirement))
-    narrow = partial(_shortcuts, scope, filters)
+            by_filter[facet].append(AnyOf([Tagged(scope, (each, name)) for each in (facet, *kinds)]))
+    for term in filters.selector or ():
+        (unwanted if term.operator in NEGATIVE else by_filter["selector"]).append(labelled(scope, term))
+    wanted = [*(Tagged(scope, tag) for tag in tags), *chain(*by_filter.values())]
+
+    def narrow(revision: int) -> list[Pacer]:
+        if rarer := list(shortcuts(scope, filters.selector or (), revision)):
+            by_filter["selector"] += rarer
+        return [*meetings(scope, by_filter), *rarer]
+
     for revision, positions in matching(wanted or [Everything(scope)], unwanted, first[0], narrow):
         if revision == first[0]:
             positions.difference_update(range(min(first[1], max(positions) + 1)))
         if positions:
             yield revision, positions
-
-
-def _shortcuts(scope: Scope, filters: Filters, revision: int) -> Iterator[Source]:
-    for first, second in PAIRS:
-        one, other = getattr(filters, first), getattr(filters, second)
-        if one is not None and other is not None:
-            yield Tagged(scope, pair_tag((first, one), (second, other)))
-    yield from shortcuts(scope, filters.selector or (), revision)
 
 
 def _item(place: Place, time: str, event: dict[str, Any]) -> EventItem:

@@ -15,14 +15,16 @@ _ROWS_PER_STATEMENT = 4000
 FIRST_ROWS = "LIMIT (SELECT CAST(:limit AS integer))"
 
 # SQLite compares times as text, so they are padded to the six places that SQLAlchemy writes.
-_CLOCKS = {
+_PHRASES = {
     "postgresql": {
         "now": "statement_timestamp()",
         "lease_end": "statement_timestamp() + make_interval(secs => :lease_seconds)",
+        "entries": "json_each_text(CAST(:entries AS json))",
     },
     "sqlite": {
         "now": r"strftime('%Y-%m-%d %H\:%M\:%f000', 'now')",
         "lease_end": r"strftime('%Y-%m-%d %H\:%M\:%f000', 'now', :lease_seconds || ' seconds')",
+        "entries": "json_each(:entries)",
     },
 }
 
@@ -30,11 +32,12 @@ _CLOCKS = {
 class Statement:
     """SQL in which {now} and {lease_end} read the database's clock, the one clock that all workers share.
 
-    {lease_end} takes the parameter `lease_seconds`.
+    {lease_end} takes the parameter `lease_seconds`. {entries} is a table of each `key` and `value` in the
+    parameter `entries`, a JSON object of strings.
     """
 
     def __init__(self, sql: str, **column_types: TypeEngine[Any]) -> None:
-        clauses = {dialect: text(sql.format(**clock)) for dialect, clock in _CLOCKS.items()}
+        clauses = {dialect: text(sql.format(**phrases)) for dialect, phrases in _PHRASES.items()}
         self._clauses = {
             dialect: clause.columns(**column_types) if column_types else clause
             for dialect, clause in clauses.items()

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 from itertools import chain
-from typing import Protocol
+from typing import Any, Protocol
 from zlib import crc32
 
 from sqlalchemy import Connection
@@ -22,19 +22,8 @@ from models.tables import event_tags
 # A kind and a name for an object's own events, as in ("Node", "a"). The rest, such as ("node", "a") for the
 # pods on it, are in lower case.
 Tag = tuple[str, str]
+Numbered = tuple[str, int, Iterable[int]]  # the first part of a tag, its number and its positions
 
-# Filters that can each match much of a history and yet seldom meet. An event has one value of the first.
-PAIRS = (
-    ("submitter", "namespace"),
-    ("submitter", "pool"),
-    ("submitter", "instance_type"),
-    ("namespace", "instance_type"),
-)
-_PAIRED_AS = {facet: facet for pair in PAIRS for facet in pair} | {
-    "Pool": "pool",
-    "PoolStatus": "pool",
-    "InstanceType": "instance_type",
-}
 _WHOLE_NUMBER = re.compile(r"[+-]?0*[0-9]{1,19}")
 _HASH_BITS = 48
 _ROWS_PER_READ = 128
@@ -99,8 +88,12 @@ def _hash(text: bytes) -> int:
     return int.from_bytes(blake2b(text, digest_size=_HASH_BITS // 8).digest())
 
 
-def write_tags(writes: Writes, cluster_id: int, revision: int, tagged: Mapping[Tag, list[int]]) -> None:
-    numbers, texts = [], []
+def write_tags(
+    writes: Writes, cluster_id: int, revision: int, tagged: Mapping[Tag, list[int]]
+) -> list[Numbered]:
+    """Gives what it wrote."""
+    written: list[Numbered] = []
+    texts = []
     labels: defaultdict[str, dict[str, list[int]]] = defaultdict(dict)
     events = 0
     for tag, positions in tagged.items():
@@ -108,48 +101,24 @@ def write_tags(writes: Writes, cluster_id: int, revision: int, tagged: Mapping[T
             key, _, value = tag[1].partition("=")
             labels[key][value] = positions
             continue
-        numbers.append(tag_number(cluster_id, tag))
+        written.append((tag[0], tag_number(cluster_id, tag), positions))
         texts.append(_spell(positions))
         if tag[0] == "type":
             events += len(positions)
     for key, values in labels.items():
         # As `tag_number`, with what the values share worked out once.
         start, prefix = _family_start(cluster_id, key), f"{cluster_id} label {key}="
-        numbers += [start + _hash((prefix + value).encode()) for value in values]
+        written += [("label", start + _hash((prefix + value).encode()), at) for value, at in values.items()]
         texts += map(_spell, values.values())
-        numbers.append(tag_number(cluster_id, ("label key", key)))
+        written.append(("label key", tag_number(cluster_id, ("label key", key)), chain(*values.values())))
         texts.append(_spell_key(values))
     for keys, positions in _key_sets(labels, events).items():
-        numbers.append(tag_number(cluster_id, ("label keys", keys)))
+        written.append(("label keys", tag_number(cluster_id, ("label keys", keys)), positions))
         texts.append(_spell(positions))
-    for tag in _pairs(tagged):
-        numbers.append(tag_number(cluster_id, tag))
-        texts.append("")
     shared = {"cluster_id": cluster_id, "revision": revision}
-    for some_numbers, some_texts in zip(slices(numbers), slices(texts), strict=True):
-        writes.insert(event_tags, shared, {"tag": some_numbers, "positions": some_texts})
-
-
-def pair_tag(first: Tag, second: Tag) -> Tag:
-    """Marks a batch in which some event has both tags. Its row has no positions."""
-    return f"{first[0]} and {second[0]}", f"{first[1]} {second[1]}"
-
-
-def _pairs(tagged: Mapping[Tag, list[int]]) -> set[Tag]:
-    by_facet: defaultdict[str, list[tuple[str, list[int]]]] = defaultdict(list)
-    for (facet, name), positions in tagged.items():
-        if facet in _PAIRED_AS:
-            by_facet[_PAIRED_AS[facet]].append((name, positions))
-    found: set[Tag] = set()
-    for first, second in PAIRS:
-        if by_facet[first] and by_facet[second]:
-            owners: dict[int, str] = {}
-            for name, positions in by_facet[first]:
-                owners |= dict.fromkeys(positions, name)
-            for name, positions in by_facet[second]:
-                met = set(map(owners.get, positions))
-                found.update(pair_tag((first, each), (second, name)) for each in met if each is not None)
-    return found
+    for some, some_texts in zip(slices(written), slices(texts), strict=True):
+        writes.insert(event_tags, shared, {"tag": [each[1] for each in some], "positions": some_texts})
+    return written
 
 
 def _spell_key(values: Mapping[str, list[int]]) -> str:
@@ -221,22 +190,33 @@ class Scope:
 
     def rows(self, tag: Tag | int, first: int, limit: int, *, newest: bool = False) -> list[tuple[int, str]]:
         """The first or last batches that have a tag, from a revision on, with its positions."""
-        number = tag if isinstance(tag, int) else tag_number(self.cluster_id, tag)
-        pod = tag[1] if isinstance(tag, tuple) and tag[0] == "Pod" else None
-        keys = {"tag": number, "cluster": self.cluster_id, "name": pod}
         found: defaultdict[int, str] = defaultdict(str)
-        for in_pods in (False,) if pod is None else (False, True):
-            read = _READS[in_pods, newest]
-            for revision, text in read.run(self.connection, **keys, first=first, last=self.last, limit=limit):
-                found[revision] += f" {text or ''}"
+        for revision, text in self._read(tag, first, limit, newest):
+            found[revision] += f" {text or ''}"
         return sorted(found.items(), reverse=newest)[:limit]
 
+    def first_batches(self, tag: Tag | int, count: int) -> set[int]:
+        """So many from each table that has the tag."""
+        return {revision for revision, _ in self._read(tag, 0, count, False)}
 
-class Source(Protocol):
-    """Some of a cluster's events. The revisions that it is asked for may not go down."""
+    def number(self, tag: Tag | int) -> int:
+        return tag if isinstance(tag, int) else tag_number(self.cluster_id, tag)
 
+    def _read(self, tag: Tag | int, first: int, limit: int, newest: bool) -> Iterator[Any]:
+        pod = tag[1] if isinstance(tag, tuple) and tag[0] == "Pod" else None
+        keys = {"tag": self.number(tag), "cluster": self.cluster_id, "name": pod}
+        for in_pods in (False,) if pod is None else (False, True):
+            read = _READS[in_pods, newest]
+            yield from read.run(self.connection, **keys, first=first, last=self.last, limit=limit)
+
+
+class Pacer(Protocol):
     def seek(self, revision: int) -> int | None:
-        """The first batch from this one on that may have any."""
+        """The first batch from this one on that is worth a look. The revisions asked for may not go down."""
+
+
+class Source(Pacer, Protocol):
+    """Some of a cluster's events."""
 
     def positions(self, revision: int) -> set[int]: ...
 
@@ -245,7 +225,7 @@ class Tagged:
     """The events that have a tag. For a label's key, `admits` picks among its whole-number values."""
 
     def __init__(self, scope: Scope, tag: Tag | int, admits: Callable[[int], bool] | None = None) -> None:
-        self._scope, self._tag, self._admits = scope, tag, admits
+        self._scope, self.tag, self._admits = scope, tag, admits
         self._ahead: deque[tuple[int, str]] = deque()
         self._has_more = True
 
@@ -254,7 +234,7 @@ class Tagged:
         while ahead and ahead[0][0] < revision:
             ahead.popleft()
         if not ahead and self._has_more:
-            ahead.extend(self._scope.rows(self._tag, revision, _ROWS_PER_READ))
+            ahead.extend(self._scope.rows(self.tag, revision, _ROWS_PER_READ))
             self._has_more = len(ahead) == _ROWS_PER_READ
         return ahead[0][0] if ahead else None
 
@@ -264,14 +244,14 @@ class Tagged:
 
 class AnyOf:
     def __init__(self, sources: Sequence[Source]) -> None:
-        self._sources = sources
+        self.sources = sources
 
     def seek(self, revision: int) -> int | None:
-        found = (source.seek(revision) for source in self._sources)
+        found = (source.seek(revision) for source in self.sources)
         return min((each for each in found if each is not None), default=None)
 
     def positions(self, revision: int) -> set[int]:
-        return set().union(*(source.positions(revision) for source in self._sources))
+        return set().union(*(source.positions(revision) for source in self.sources))
 
 
 class Everything:
@@ -301,14 +281,15 @@ def matching(
     wanted: Sequence[Source],
     unwanted: Sequence[Source],
     revision: int,
-    narrow: Callable[[int], Iterable[Source]],
+    narrow: Callable[[int], Iterable[Pacer]],
 ) -> Iterator[tuple[int, set[int]]]:
     """From a revision on, each batch with the positions that are in all of `wanted` and none of `unwanted`.
 
     Each source skips ahead to where another has its next batch, so the rarest sets the pace. Once many
     steps have been in vain, `narrow` gives more sources to set it, which leave out nothing that matches.
     """
-    pacing, misses = wanted, 0
+    pacing: Sequence[Pacer] = wanted
+    misses = 0
     while True:
         asked = revision
         for source in pacing:

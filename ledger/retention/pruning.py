@@ -13,6 +13,7 @@ from sqlalchemy import ColumnElement, Connection, Row, Table, bindparam, delete,
 
 from ledger.db.database import Database
 from ledger.db.writes import together
+from ledger.event_index.pairs import EPOCH_BATCHES
 from ledger.integrity.checksums import checksums_of, write_checksums
 from ledger.integrity.recorded import snapshots_packed
 from ledger.integrity.recorded_rows import STATE_TABLES
@@ -26,6 +27,7 @@ from models.tables import (
     batches,
     clusters,
     event_chunks,
+    event_pairs,
     event_tags,
     held_at,
     proposals,
@@ -113,6 +115,10 @@ class Dropper:
 
     def events(self) -> int:
         for _ in self._drop(event_tags, ("tag", "revision"), event_tags.c.revision <= self._cut.revision):
+            pass
+        for _ in self._drop(
+            event_pairs, ("pair", "epoch"), event_pairs.c.epoch < self._cut.revision // EPOCH_BATCHES
+        ):
             pass
         old = event_chunks.c.revision <= self._cut.revision
         dropped = self._drop(event_chunks, ("revision", "position"), old, "count")

@@ -3,6 +3,7 @@
 import random
 from dataclasses import replace as changed
 from datetime import timedelta
+from itertools import chain, combinations, product
 from unittest.mock import Mock
 
 import pytest
@@ -13,12 +14,12 @@ from ledger.audit.events import list_events
 from ledger.audit.filters import Filters
 from ledger.audit.history import list_requests
 from ledger.audit.paging import Key, Pruned, open_view
-from ledger.event_index import tags
+from ledger.event_index import pairs, tags
 from ledger.queue.requests import NewRequest, read_changes, store_request
 from ledger.store.events import object_events, read_events
 from models.batches import Changes, Event
 from models.labels import INSTANCE_TYPE
-from models.records import BatchSandbox, Node, Pod, PoolStatus
+from models.records import BatchSandbox, Node, Pod
 from models.selector_text import parse_selector
 from models.specs import PodSpec, digest
 from scheduler.state.journal import Entry, net_rows
@@ -29,6 +30,7 @@ LABELS = [{}, {"app": "web"}, {"app": "db", "rank": "3"}, {"app": "web", "rank":
 SPECS = {digest(spec): spec for spec in (PodSpec(labels=labels) for labels in LABELS)}
 TYPES = {"n-0": "small", "n-1": "large", "n-2": "large"}
 SUBMITTERS = {f"r{number}": ["ada", "bo", None][number % 3] for number in range(1, 13)}
+SPARSE = {f"r{number}": ["ada", "bo", None][number % 3] for number in range(1, 81)}
 FILTERS = [
     Filters(),
     *(Filters(pod=f"{namespace}/p-{number}") for namespace in "ab" for number in (0, 1, 99)),
@@ -58,14 +60,20 @@ FILTERS = [
 ]
 
 
-def write_history(database):
+@pytest.fixture(autouse=True)
+def short_epochs(monkeypatch):
+    monkeypatch.setattr(pairs, "EPOCH_BATCHES", 2)
+    monkeypatch.setattr(pairs, "_FIRST_BATCHES", 2)
+
+
+def write_history(database, submitters=SUBMITTERS, size=lambda rng: rng.choice([0, 3, 20, 150])):
     """Gives each event's place, the event, and its object before and after."""
     rng, state, written = random.Random(7), {}, []
-    for revision, (request, submitter) in enumerate(SUBMITTERS.items(), 1):
+    for revision, (request, submitter) in enumerate(submitters.items(), 1):
         stored = store_request(database, NewRequest(request, "c", "body", None, submitter, Changes()))
         nodes = [Node(name, labels={INSTANCE_TYPE: size}) for name, size in TYPES.items() if revision == 1]
         journal = [Entry(Event("node.applied", "Node", node.name, node, request), None) for node in nodes]
-        for _ in range(rng.choice([0, 3, 20, 150])):
+        for _ in range(size(rng)):
             name = f"{rng.choice('ab')}/p-{rng.randrange(8)}"
             before = state.get(name)
             pod = Pod(name, rng.choice(list(SPECS)), node=rng.choice([None, *TYPES]))
@@ -102,12 +110,13 @@ def passes(filters, place, event, versions):
         "instance_type": {TYPES.get(node) for node in nodes},
         "pool": {pod.pool for pod in pods},
         "request": {event.request},
-        "submitter": {SUBMITTERS.get(event.request)},
+        "submitter": {SPARSE.get(event.request)},
     }
     labels = [SPECS[pod.spec].labels for pod in pods] or [versions[0].labels]
     time = START + timedelta(seconds=place[0])
     return (
         all(getattr(filters, name) in {None, *values} for name, values in facts.items())
+        and event.type in (filters.event_types or [event.type])
         and (filters.since or time) <= time
         and (filters.until is None or time < filters.until)
         and all(
@@ -207,28 +216,22 @@ def test_a_selector_that_few_events_pass_does_not_go_through_every_batch(databas
         assert read.call_count < 20, text
 
 
-def test_paired_filters_pass_over_the_batches_in_which_they_do_not_meet(database, monkeypatch):
-    pods = [Pod(f"{'ba'[number % 2]}/p-{number}", SPEC_DIGEST) for number in range(1, 41)]
-    records = [*pods, Pod("b/last", SPEC_DIGEST, pool="b/warm"), Pod("a/last", SPEC_DIGEST)]
-    records.append(PoolStatus("b/warm", 0, 0, 0, 0))
-    for revision, record in enumerate(records, 1):
-        request = NewRequest(f"r{revision}", "c", "body", None, ["bo", "ada"][revision % 2], Changes())
-        event = Event("changed", record.kind, record.name, record, request.id)
-        commit(
-            database, store_request(database, request).cluster_id, revision, [(None, record)], events=[event]
-        )
+def test_every_pair_of_filters_finds_what_reading_every_event_finds(database, monkeypatch):
     monkeypatch.setattr(tags, "_MISSES_BEFORE_NARROWING", 1)
-    monkeypatch.setattr(tags, "_ROWS_PER_READ", 2)
-    reads = Mock(wraps=tags.Scope.rows)
-    monkeypatch.setattr(tags.Scope, "rows", lambda *arguments: reads(*arguments))
-    for filters, revisions in (
-        (Filters(submitter="ada", namespace="b"), [41, 43]),
-        (Filters(submitter="bo", namespace="a"), [42]),
-        (Filters(submitter="ada", pool="b/warm"), [41, 43]),
-    ):
-        reads.reset_mock()
-        assert [item["revision"] for item in walk(database, list_events, filters)] == revisions
-        assert reads.call_count < 12
+    written = write_history(database, SPARSE, lambda rng: rng.choice([1, 1, 2]))
+    values = {"pod": "a/p-1", "node": "n-0", "namespace": "a", "pool": "a/warm", "instance_type": "large"}
+    values |= {"request": "r1", "submitter": "ada", "event_types": ("pod.deleted",)}
+    selectors = [
+        ("selector", parse_selector(text)) for text in ("app=web", "rank", "!app", "app!=db", "rank>3")
+    ]
+    asked = [
+        Filters(**dict(two))
+        for two in chain(combinations(values.items(), 2), product(values.items(), selectors))
+    ]
+    execute(database, "DELETE FROM event_pairs WHERE epoch < 5")  # as if an earlier release had begun it
+    for filters in asked:
+        expected = [entry[0] for entry in written if passes(filters, *entry)]
+        assert places(walk(database, list_events, filters)) == expected, filters
 
 
 def test_a_sandbox_has_the_events_of_its_pods_while_it_holds_them(database):

@@ -41,8 +41,8 @@ def test_the_migrations_make_the_tables_of_the_models(database):
     with database.write() as connection:
         assert compare_metadata(MigrationContext.configure(connection, opts=options), metadata) == []
         migrated = shape(connection)
-        connection.exec_driver_sql("DROP VIEW placements")
-        connection.exec_driver_sql("DROP VIEW events")
+        for view in inspect(connection).get_view_names():
+            connection.exec_driver_sql(f"DROP VIEW {view}")
         metadata.drop_all(connection)
         metadata.create_all(connection)
         assert shape(connection) == migrated
