@@ -12,6 +12,7 @@ from bench.audit import audit
 from bench.backlog import backlog
 from bench.bill import bill
 from bench.faults.command import faults
+from bench.growth import growth
 from bench.kube import kube
 from bench.packing import packing
 from bench.placement import placement
@@ -35,6 +36,7 @@ app.command()(sizing)
 app.command()(scaling)
 app.command()(faults)
 app.command()(audit)
+app.command()(growth)
 app.command()(kube)
 app.command()(soak)
 app.command()(workload)

@@ -32,8 +32,8 @@ Question = Callable[[Connection, int], object]  # it is told the length of the h
 
 def growth(
     batches: Annotated[
-        int, typer.Option(min=2000, help="In the long history. The short one has a tenth.")
-    ] = 20_000,
+        int, typer.Option(min=1000, help="In the long history. The short one has a tenth.")
+    ] = 2000,
     pods: Annotated[int, typer.Option(min=1, help="Replaced in each batch.")] = 10,
     samples: Annotated[int, typer.Option(min=1, help="Times are medians of this many samples.")] = 9,
 ) -> None:

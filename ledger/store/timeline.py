@@ -16,5 +16,8 @@ def last_revision_before(connection: Connection, cluster_id: int, time: datetime
 
 
 def _latest(connection: Connection, cluster_id: int, early: ColumnElement[bool]) -> int:
-    query = select(batches.c.revision).where(batches.c.cluster_id == cluster_id, early)
-    return connection.scalar(query.order_by(batches.c.time.desc(), batches.c.revision.desc()).limit(1)) or 0
+    # The time first: the index has no order by revision, so a planner might sort every earlier batch.
+    ours = batches.c.cluster_id == cluster_id
+    time = select(batches.c.time).where(ours, early).order_by(batches.c.time.desc()).limit(1).correlate(None)
+    query = select(batches.c.revision).where(ours, batches.c.time == time.scalar_subquery())
+    return max(connection.scalars(query), default=0)

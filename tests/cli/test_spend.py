@@ -1,14 +1,41 @@
 import csv
 import io
+import json
 import re
 from decimal import Decimal
 
 import httpx
 import pytest
 
+from podstow.cli.output import focus
 from podstow.cli.output.spend import show_spend
+from podstow.client import Client
 from tests.builders import daemon_set, instance_type, node, node_pool, pod, settings
 from tests.cli.commands import podstow
+
+MANDATORY = [
+    "BilledCost",
+    "BillingAccountId",
+    "BillingAccountName",
+    "BillingCurrency",
+    "BillingPeriodEnd",
+    "BillingPeriodStart",
+    "ChargeCategory",
+    "ChargeClass",
+    "ChargeDescription",
+    "ChargePeriodEnd",
+    "ChargePeriodStart",
+    "ContractedCost",
+    "EffectiveCost",
+    "InvoiceIssuerName",
+    "ListCost",
+    "PricingQuantity",
+    "PricingUnit",
+    "ProviderName",
+    "PublisherName",
+    "ServiceCategory",
+    "ServiceName",
+]
 
 
 def line(kind, name, cost, node_cost=None):
@@ -88,6 +115,7 @@ def test_audit_cost_shares_out_a_bought_node(url, cluster):
             assert (refusal.status_code, complaint in refusal.text) == (422, True), query
         assert http.get("/cost?since=2020-12-22&until=2020-12-23").json()["total"] == 0
         assert http.get("/cost?by=Instance-Type").json()["lines"][0]["name"] == "big"
+        assert http.get("/cost?by=day,zone&by=sandbox").json()["by"] == "day,zone,sandbox"
 
     def audit(*options):
         return podstow("audit", "cost", "--cluster", cluster, "--by", "namespace", *options, PODSTOW_URL=url)
@@ -103,3 +131,40 @@ def test_audit_cost_shares_out_a_bought_node(url, cluster):
     assert re.search(r"stranger .* it has no node.kubernetes.io/instance-type label", text)
     (row,) = csv.DictReader(io.StringIO(audit("-n", "shop", "-o", "csv").stdout))
     assert row["name"] == "shop" and float(row["cost"]) > 0
+    assert [row[:2] for row in table_rows(audit("--by", "node-pool").stdout)][1:4] == [
+        ["idle", "general"],
+        ["(DaemonSets)", "general"],
+        ["(idle room)", "general"],
+    ]
+    with Client(url, cluster=cluster) as client:
+        until = client.cost()["until"]
+        own = client.cost(by=["cluster", "namespace"], until=until)["total"]
+        everyone = client.total_cost(until=until)
+    (ours,) = (line for line in everyone["lines"] if line["name"] == cluster)
+    assert ours["node_cost"] == pytest.approx(own, abs=2e-6)
+    export = podstow("audit", "cost", "--all-clusters", "-o", "focus", "--until", until, PODSTOW_URL=url)
+    rows = list(csv.DictReader(io.StringIO(export.stdout)))
+    assert sum(Decimal(row["BilledCost"]) for row in rows) == Decimal(str(everyone["total"]))
+
+
+def test_a_focus_export_keeps_to_the_specification_and_users_text_stays_text(capsys):
+    groups = dict.fromkeys(focus.GROUPINGS) | {"day": "2026-12-31", "cluster": "prod", "node": "=n"}
+    pods = groups | {"capacity_type": "spot", "namespace": "@shop", "label:team": "a;=1", "label:none": None}
+    lines = [line("ungrouped", None, 0.000001) | {"groups": pods}, line("idle", None, 2) | {"groups": groups}]
+    found = spend(*(each | {"node_hours": 0.5} for each in lines), line("idle", None, 0))
+    focus.write_focus(found | {"since": "2026-12-01T08:00:00Z", "until": "2026-12-31T09:00:00.25Z"}, "EUR")
+    first, idle = csv.DictReader(io.StringIO(capsys.readouterr().out))
+    assert [name for name in MANDATORY if not idle[name]] == ["ChargeClass"]
+    assert json.loads(first["Tags"]) == {"team": "a;=1"} and ";" not in first["Tags"]
+    expected = {
+        "BilledCost": "0.000001",
+        "BillingCurrency": "EUR",
+        "BillingPeriodStart": "2026-12-01T00:00:00Z",
+        "BillingPeriodEnd": "2027-01-01T00:00:00Z",
+        "ChargePeriodStart": "2026-12-31T00:00:00Z",
+        "ChargePeriodEnd": "2026-12-31T09:00:01Z",
+        "PricingCategory": "Dynamic",
+        "ResourceName": "'=n",
+        "SubAccountName": "'@shop",
+    }
+    assert {name: first[name] for name in expected} == expected

@@ -37,7 +37,7 @@ def pairs_that_never_meet():
 
 
 def write_two_sides(database, batches, pods=1):
-    """The sides take turns, a second apart. Each then replaces its pods, its claim, its node and its price."""
+    """The sides take turns, a second apart, to replace their pods, claim, node and price."""
     state = {}
     for side in SIDES:
         cluster = store_request(database, NewRequest(side, "c", "", None, side, Changes())).cluster_id
@@ -52,12 +52,9 @@ def write_two_sides(database, batches, pods=1):
                 spec.labels | {INSTANCE_TYPE: side},
                 {"cpu": 2 * pods},
                 purchase=purchase,
-                uid=str(revision),
             ),
             InstanceType(side, {}, (Offering(3600.0 + revision % 4),)),
-            BatchSandbox(
-                f"{side}/box", pool=pod.pool, pods=(f"{side}/0",), labels=spec.labels, uid=str(revision)
-            ),
+            BatchSandbox(f"{side}/box", pool=pod.pool, pods=(f"{side}/0",), labels=spec.labels),
             *(replace(pod, name=f"{side}/{number}") for number in range(pods)),
         ]
         rows = [(state.get((each.kind, each.name)), each) for each in records]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, Table, select
+from sqlalchemy import ColumnElement, Table, literal_column, select
 
 from ledger.audit.paging import Pruned, View, timestamp
 from ledger.store.timeline import revision_at
@@ -18,6 +18,11 @@ def history_begins(view: View, now: datetime) -> datetime:
     first = batches.c.cluster_id == view.cluster_id, batches.c.revision == (view.oldest_revision or 1)
     begins: datetime = view.connection.scalar(select(batches.c.time).where(*first)) or now
     return begins
+
+
+def unindexed(name: ColumnElement[str]) -> ColumnElement[str]:
+    """For use beside `overlaps`. A planner might follow the column's index through all history."""
+    return name.concat(literal_column("''"))
 
 
 class Period:

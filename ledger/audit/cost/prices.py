@@ -1,6 +1,7 @@
 """What each node cost an hour, through a period."""
 
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,7 +11,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 from sqlalchemy import select
 
-from ledger.audit.cost.period import Period
+from ledger.audit.cost.period import Period, unindexed
 from ledger.audit.cost.shares import Stint
 from ledger.audit.paging import View
 from models.labels import CAPACITY_TYPE, NODE_POOL, ZONE
@@ -54,7 +55,7 @@ class _Timeline(Generic[Kind]):
 
 
 class _Catalog:
-    """The instance types and the nodeFee as they stood, each read when it is first asked for."""
+    """The instance types and the nodeFee as they stood, read when first asked for."""
 
     def __init__(self, view: View, period: Period) -> None:
         self._view, self._period = view, period
@@ -62,29 +63,33 @@ class _Catalog:
 
     def timeline(self, kind: type[Kind], name: str) -> _Timeline[Kind]:
         if (kind, name) not in self._timelines:
-            query = select(objects).where(
-                self._period.overlaps(objects), objects.c.kind == kind.__name__, objects.c.name == name
-            )
-            rows = self._view.connection.execute(query.order_by(objects.c.from_revision))
-            self._timelines[kind, name] = _Timeline(kind, self._period, rows)
+            self._timelines[kind, name] = _Timeline(kind, self._period, self._rows[kind.__name__, name])
         found: _Timeline[Kind] = self._timelines[kind, name]
         return found
 
     @cached_property
     def overlays(self) -> list[_Timeline[NodeOverlay]]:
-        query = select(objects.c.name).where(self._period.overlaps(objects), objects.c.kind == "NodeOverlay")
-        return [
-            self.timeline(NodeOverlay, name) for name in self._view.connection.scalars(query.distinct()).all()
-        ]
+        return [self.timeline(NodeOverlay, name) for kind, name in list(self._rows) if kind == "NodeOverlay"]
+
+    @cached_property
+    def _rows(self) -> defaultdict[tuple[str, str], list[Any]]:
+        kinds = unindexed(objects.c.kind).in_(("Cluster", "InstanceType", "NodeOverlay"))
+        query = select(objects).where(self._period.overlaps(objects), kinds).order_by(objects.c.from_revision)
+        found = defaultdict(list)
+        for row in self._view.connection.execute(query):
+            found[row.kind, row.name].append(row)
+        return found
 
 
 def price_nodes(view: View, period: Period, quote: Quoter) -> dict[str, NodeLife]:
     """The nodes that pass the view's `node` and `instance_type` filters."""
     lives: dict[str, NodeLife] = {}
     catalog = _Catalog(view, period)
-    query = select(nodes).where(period.overlaps(nodes)).order_by(nodes.c.name, nodes.c.from_revision)
+    query = (
+        select(nodes).where(period.overlaps(nodes)).order_by(unindexed(nodes.c.name), nodes.c.from_revision)
+    )
     if view.filters.node is not None:
-        query = query.where(nodes.c.name == view.filters.node)
+        query = query.where(unindexed(nodes.c.name) == view.filters.node)
     for row in view.connection.execute(query.execution_options(yield_per=1000)):
         start, end = period.span(row)
         if start == end:

@@ -11,7 +11,7 @@ from ledger.audit.cost.period import Period, history_begins
 from ledger.audit.cost.prices import NodeLife, Quoter, price_nodes
 from ledger.audit.cost.shares import Tenancy, share_out
 from ledger.audit.cost.tenants import selects_pods, tenancies_by_node
-from ledger.audit.paging import View, timestamp
+from ledger.audit.paging import View, keep_to_indexes, timestamp
 from models.rounding import apportion
 from models.spend import DECIMALS, LineKind, Spend, SpendLine, UnpricedNode
 
@@ -25,6 +25,7 @@ def sum_spend(views: Sequence[View], by: Sequence[str], now: datetime, quote: Qu
     kept_from = max((history_begins(view, now) for view in views if view.oldest_revision), default=None)
     sums, periods = _Sums(Grouping(by)), []
     for view in views:
+        keep_to_indexes(view.connection)
         since = view.filters.since or kept_from
         periods.append(period := Period(replace(view, filters=replace(view.filters, since=since)), now))
         sums.add(view, period, price_nodes(view, period, quote))

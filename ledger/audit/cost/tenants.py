@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import select
 
-from ledger.audit.cost.period import Period
+from ledger.audit.cost.period import Period, unindexed
 from ledger.audit.cost.shares import Tenancy
 from ledger.audit.filters import Filters
 from ledger.audit.paging import View
@@ -43,13 +43,14 @@ def tenancies_by_node(view: View, period: Period, by: Sequence[str]) -> Iterator
 def _tenancies(view: View, period: Period, by: Sequence[str]) -> Iterator[tuple[str, Tenancy]]:
     filters, holdings = view.filters, _holdings(view, period, by)
     columns = "node", "name", "spec", "pool", "request", "from_revision", "until_revision"
+    node = unindexed(pods.c.node)
     query = (
         select(*(pods.c[name] for name in columns))
-        .where(period.overlaps(pods), pods.c.node.is_not(None), pods.c.phase.is_(None))
-        .order_by(pods.c.node, pods.c.name, pods.c.from_revision)
+        .where(period.overlaps(pods), node.is_not(None), pods.c.phase.is_(None))
+        .order_by(node, pods.c.name, pods.c.from_revision)
     )
     if filters.node is not None:
-        query = query.where(pods.c.node == filters.node)
+        query = query.where(node == filters.node)
     known: dict[str, PodSpec] = {}
     for rows in view.connection.execute(query.execution_options(yield_per=_ROWS_AT_ONCE)).partitions():
         needed = {row.spec for row in rows}
@@ -121,7 +122,7 @@ def _holdings(view: View, period: Period, by: Sequence[str]) -> dict[str, list[_
         period.overlaps(sandboxes)
     )
     if filters.sandbox is not None:
-        query = query.where(sandboxes.c.name == filters.sandbox)
+        query = query.where(unindexed(sandboxes.c.name) == filters.sandbox)
     held = defaultdict(list)
     for row in view.connection.execute(query.execution_options(yield_per=_ROWS_AT_ONCE)):
         labels = {key: value for key, value in (row.labels or {}).items() if key in keys}
