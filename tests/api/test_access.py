@@ -188,6 +188,11 @@ def test_the_cluster_list_does_not_hint_at_more(api):
     assert "theirs" in api.http.get("/v1/clusters", headers=api.admin).text
 
 
+def test_the_total_cost_is_of_the_clusters_that_the_token_may_see(api):
+    assert api.http.get("/v1/cost", headers=api.token("read", ["mine", "unborn"])).json()["cluster"] == "mine"
+    assert "theirs" in api.http.get("/v1/cost", headers=api.admin).json()["cluster"]
+
+
 def test_no_spelling_of_a_path_reaches_a_foreign_cluster(api):
     headers = api.token(clusters=["mine"])
     parts = st.sampled_from(["mine", "theirs", "%74heirs", "/", "%2F", "%2e%2e", "%0A", "%00", ";", "nodes"])

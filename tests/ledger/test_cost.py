@@ -205,7 +205,7 @@ def random_states(rng):
 
 
 def plain_costs(states, by, since, until):
-    """The rule of docs/audit.md, applied afresh to each revision."""
+    """The rule of docs/cost.md, applied afresh to each revision."""
     lines = Counter()
     for start, state in enumerate(states):
         hours = max(0, min(start + 1, until) - max(start, since))

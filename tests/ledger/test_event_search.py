@@ -16,6 +16,7 @@ from ledger.audit.history import list_requests
 from ledger.audit.paging import Key, Pruned, open_view
 from ledger.event_index import pairs, tags
 from ledger.queue.requests import NewRequest, read_changes, store_request
+from ledger.retention import pruning
 from ledger.store.events import object_events, read_events
 from models.batches import Changes, Event
 from models.labels import INSTANCE_TYPE
@@ -24,7 +25,7 @@ from models.selector_text import parse_selector
 from models.specs import PodSpec, digest
 from scheduler.state.journal import Entry, net_rows
 from scheduler.state.selectors import matches
-from tests.ledger.helpers import SPEC, SPEC_DIGEST, START, commit, execute, queue
+from tests.ledger.helpers import SPEC, SPEC_DIGEST, START, commit, execute, query, queue
 
 LABELS = [{}, {"app": "web"}, {"app": "db", "rank": "3"}, {"app": "web", "rank": "10"}, {"rank": "high"}]
 SPECS = {digest(spec): spec for spec in (PodSpec(labels=labels) for labels in LABELS)}
@@ -232,6 +233,18 @@ def test_every_pair_of_filters_finds_what_reading_every_event_finds(database, mo
     for filters in asked:
         expected = [entry[0] for entry in written if passes(filters, *entry)]
         assert places(walk(database, list_events, filters)) == expected, filters
+
+
+def test_pruning_drops_the_pairs_of_whole_epochs_and_the_rest_are_still_found(database, monkeypatch):
+    monkeypatch.setattr(tags, "_MISSES_BEFORE_NARROWING", 1)
+    monkeypatch.setattr(pruning, "EPOCH_BATCHES", pairs.EPOCH_BATCHES)
+    written = write_history(database, dict(list(SPARSE.items())[:30]), lambda _: 2)
+    pruning.Dropper(database, pruning.Cut(1, 11, None), dry_run=False).events()
+    execute(database, "UPDATE clusters SET oldest_revision = 11")
+    assert query(database, "SELECT min(epoch) FROM event_pairs") == [(5,)]
+    filters = Filters(node="n-0", namespace="a")
+    expected = [entry[0] for entry in written if passes(filters, *entry) and entry[0][0] > 11]
+    assert places(walk(database, list_events, filters)) == expected != []
 
 
 def test_a_sandbox_has_the_events_of_its_pods_while_it_holds_them(database):

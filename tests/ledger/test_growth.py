@@ -10,7 +10,7 @@ from ledger.audit.filters import Filters
 from ledger.audit.paging import Key, open_view
 from ledger.event_index import pairs, tags
 from models import tables
-from scheduler.disruption.repack.prices import quote
+from scheduler.packing.prices import quote
 from tests.ledger.growth import counting, pairs_that_never_meet, write_two_sides
 from tests.ledger.helpers import START, execute
 
