@@ -20,7 +20,7 @@ def reason(node_claims, **fields):
     nodes = {"real": Node("real"), "planned": Node("planned", planned=True), "absent": Node("absent")}
     records = nodes | {"default/p": Pod("default/p", "spec", **{"uid": "u"} | fields)}
     context = SimpleNamespace(
-        ledger=SimpleNamespace(get=lambda _, name: records.get(name)),
+        ledger=SimpleNamespace(get=lambda _, name: records.get(name), held_for={}),
         cluster=SimpleNamespace(get=lambda _, name: None if name == "absent" else {}),
         options=SimpleNamespace(node_claims=node_claims),
         sender=SimpleNamespace(fault=lambda *_: None),

@@ -26,7 +26,8 @@ def records(ledger, kind):
 def is_equal(kube, ledger, kinds=("Pod", "Node", "Service", "Deployment", "NodePool")):
     pods = {name_of(each): each["metadata"]["uid"] for each in kube.list("Pod")}
     return pods == {name: each.get("uid") for name, each in records(ledger, "Pod").items()} and all(
-        sorted(records(ledger, kind)) == kube.names(kind) for kind in kinds
+        sorted(records(ledger, kind)) == (kube.names(kind) if kind in kube.resources else [])
+        for kind in kinds
     )
 
 

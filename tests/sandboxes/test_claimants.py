@@ -142,6 +142,19 @@ def test_a_missing_pool_fails_the_claim_and_the_nearest_that_it_may_use_is_named
     assert errors(Site(), by(None, claim))[0].endswith("There is no pool at all.")
 
 
+def test_an_all_or_nothing_claim_fails_at_once_and_counts_as_any_other(site):
+    def whole(name, replicas):
+        written = hasty(name, replicas)
+        written["metadata"]["annotations"]["podstow.io/all-or-nothing"] = "true"
+        return by(None, written)
+
+    huge, first, second, plain = errors(
+        site, whole("huge", 6), whole("a", 4), whole("b", 2), by(None, hasty("c", 2))
+    )
+    assert "with 0 claimed and 6 more wanted" in huge and first is None
+    assert "with 4 claimed and 2 more wanted" in second and "with 4 claimed and 2 more wanted" in plain
+
+
 def test_a_full_pool_fails_only_the_claims_past_its_limit(site):
     site.send(pool("warm2", image="other"), pool("same-image"), pool("warmer", size=(0, 1)))
     failed = errors(site, *(by(None, hasty(name, 2)) for name in "abc"), by(OURS, hasty("d", 2)))

@@ -8,6 +8,7 @@ from models.records import BatchSandbox, Pool
 from scheduler.controllers.sandboxes.choice import Candidate, choose_pool
 from scheduler.controllers.sandboxes.demand import ending, rises
 from scheduler.controllers.sandboxes.reconcile import assign_pool, pool_candidates
+from scheduler.controllers.sandboxes.whole_claims import can_never_fit, promised_pods
 from scheduler.framework.cycle import Cycle, Forbidden, RequestState
 from scheduler.state import ClusterState
 from scheduler.state.bridging import is_bridged
@@ -39,7 +40,8 @@ class _Pools:
     def _promised(self, pool: Pool) -> int:
         """A pod that is being recycled or deleted will make way by itself, so it does not count."""
         book = self._state.sandbox_index.book(pool.name)
-        return book.count(Role.HELD) + book.wanted - self._returning[pool.name]
+        waits = promised_pods(self._state, pool) - book.held
+        return book.count(Role.HELD) + waits - self._returning[pool.name]
 
     def choose(self, sandbox: BatchSandbox) -> str:
         """Now and not in the pool's pass, so that the batch's next claim finds the room taken."""
@@ -60,7 +62,10 @@ class _Pools:
             raise Forbidden(
                 f"BatchSandbox {sandbox.name}: Pool {name} does not exist. {self._nearest(name, 0)}"
             )
-        if (promised := self._promised(pool)) > pool.pool_max:
+        promised = self._promised(pool)
+        if sandbox.gang and can_never_fit(sandbox, pool):
+            promised += sandbox.missing  # the pool promises it nothing
+        if promised > pool.pool_max:
             raise Forbidden(
                 f"BatchSandbox {sandbox.name}: Pool {name} is full: poolMax is {pool.pool_max:,}, with "
                 f"{promised - more:,} claimed and {more:,} more wanted. {self._nearest(name, more)}"
