@@ -14,6 +14,7 @@ from starlette.requests import ClientDisconnect
 from ledger.audit.narrowing import Meaningless
 from ledger.audit.paging import NotFound, Pruned
 from ledger.db.database import UNAVAILABLE
+from ledger.db.outages import storage_fault
 from ledger.formats import TooNew
 from ledger.queue.requests import BacklogFull
 from models.errors import InputError, Problem, printable
@@ -110,7 +111,8 @@ async def _cut_short(_request: Request, _error: ClientDisconnect) -> Response:
 async def unavailable(_request: Request, error: Exception) -> Response:
     # The cause names hosts and users, so it is for the operator alone.
     logger.warning("The database is unavailable: %s", getattr(error, "orig", error))
-    return reply(Refusal(detail="The database is unavailable. Try again shortly."), 503, RETRY_AFTER)
+    fault = storage_fault(error) or "The database is unavailable."
+    return reply(Refusal(detail=f"{fault} Try again shortly."), 503, RETRY_AFTER)
 
 
 async def _fault(_request: Request, _error: Exception) -> Response:

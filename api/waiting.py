@@ -13,7 +13,7 @@ from api.claims import own_part
 from api.context import Context, context_of
 from api.replies import reply
 from ledger.audit.history import read_request
-from ledger.queue.heartbeats import absence_notice
+from ledger.queue.heartbeats import absence_notice, write_fault
 from models.items import RequestItem
 
 # Signals can be lost, so SQL is also read this often.
@@ -54,11 +54,13 @@ async def read_answer(request: Request, request_id: str) -> Answer:
 
 
 async def explained(context: Context, answer: Answer) -> Answer:
-    """Adds a notice if no worker is alive to finish the request. A finished one costs no query."""
+    """Adds a notice if the database or a lack of workers holds it up. A finished one costs no query."""
     if answer.finished:
         return answer
 
     def read() -> str | None:
+        if fault := write_fault(context.runtime.database):
+            return f"{fault} The request is stored, and goes on once that is mended."
         with context.runtime.database.read_each() as connection:
             return absence_notice(connection, answer.item["cluster"], answer.item["status"])
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
-from sqlalchemy import Connection, bindparam, update
+from sqlalchemy import Connection, bindparam, exists, update
 
 from ledger.db.database import Database, to_json
 from ledger.db.statements import Statement
@@ -46,6 +47,13 @@ _ADVANCE = update(clusters).where(
     clusters.c.revision == bindparam("expected"),
     clusters.c.format <= FORMAT_VERSION,
 )
+_ADVANCE_IN_HISTORY = _ADVANCE.where(
+    exists().where(
+        batches.c.cluster_id == clusters.c.id,
+        batches.c.revision == clusters.c.revision,
+        batches.c.time == bindparam("follows"),
+    )
+)
 _OUTCOME = """
     status = :status, result = :result, error = :error,
     finished_at = CASE WHEN :finished THEN {now} END,
@@ -59,11 +67,21 @@ _ANSWER_PACKING = Statement(f"UPDATE requests SET {_OUTCOME} WHERE id = :id AND 
 
 
 def commit_plan(
-    database: Database, cluster_id: int, batch: Batch, plan: Plan, effort: Effort, known: Known | None = None
+    database: Database,
+    cluster_id: int,
+    batch: Batch,
+    plan: Plan,
+    effort: Effort,
+    known: Known | None = None,
+    *,
+    follows: datetime | None = None,
 ) -> None:
-    """Write all of a plan or none of it. Raises Stale unless it follows the cluster's present revision."""
+    """Write all of a plan or none of it. Raises Stale unless it follows the cluster's present revision.
+
+    `follows` is the time of that revision. A failover may have lost it, and given its number to another.
+    """
     with collector_paused(), database.write(cluster_id) as connection:
-        _advance(connection, cluster_id, plan)
+        _advance(connection, cluster_id, plan, follows)
         store_specs(connection, plan.specs)
         tagged = tag_events(connection, cluster_id, plan, known)
         with together(connection) as writes:
@@ -79,11 +97,12 @@ def commit_plan(
             drop_proposal(connection, cluster_id)
 
 
-def _advance(connection: Connection, cluster_id: int, plan: Plan) -> None:
+def _advance(connection: Connection, cluster_id: int, plan: Plan, follows: datetime | None) -> None:
     # This locks the cluster's row, so of two writers the second waits here and then finds it moved.
     check = {"cluster": cluster_id, "expected": plan.revision - 1}
     values = {"revision": plan.revision, "pack_at": plan.pack_at, "wake_at": plan.wake_at}
-    if connection.execute(_ADVANCE, check | values | {"format": FORMAT_VERSION}).rowcount != 1:
+    statement, history = (_ADVANCE_IN_HISTORY, {"follows": follows}) if follows else (_ADVANCE, {})
+    if connection.execute(statement, check | history | values | {"format": FORMAT_VERSION}).rowcount != 1:
         raise Stale(f"the cluster is no longer at revision {plan.revision - 1}, or is in a later format")
 
 

@@ -262,7 +262,7 @@ class RequestReply(RequestItem):
     """A request. It has a result once it is done."""
 
     result: Result | None
-    notice: NotRequired[str]  # why it does not finish, if no worker is alive
+    notice: NotRequired[str]  # why it does not finish, if no worker is alive or the database takes no writes
 
 
 class Receipt(TypedDict):
@@ -379,3 +379,4 @@ class ServiceStatus(TypedDict):
     decide_seconds: Distribution
     pack_seconds: Distribution
     search_seconds: Distribution
+    notice: NotRequired[str]  # why the database takes no writes, which also hides live workers

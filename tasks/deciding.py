@@ -146,7 +146,9 @@ def _decide(runtime: Runtime, backlog: Backlog) -> Head:
                 runtime.config.recorded,
                 resolved_profiles(runtime.config, held.state),
             )
-            commit_plan(runtime.database, head.cluster_id, batch, plan, effort, held.state)
+            commit_plan(
+                runtime.database, head.cluster_id, batch, plan, effort, held.state, follows=head.version.time
+            )
         runtime.signals.announce([*plan.outcomes, cluster_topic(head.name)])
         held.state.commit()
         held.version = version = Version(plan.revision, batch.now)

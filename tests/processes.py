@@ -1,7 +1,7 @@
 """Starts Podstow's processes for the tests, by forking one that has done the imports already.
 
 Importing is most of what a short-lived `podstow` costs. A fork still has its own id, folder, environment,
-signals and exit status. The benchmarks, which measure whole processes, never call `allow_forks`.
+signals and exit status. The benchmarks that measure whole processes never call `allow_forks`.
 """
 
 import atexit
@@ -29,9 +29,9 @@ _lock = threading.Lock()  # an exit status can be read only once, and each start
 Arguments = Sequence[str | Path]
 
 
-def allow_forks() -> None:
+def allow_forks(preloaded: str = "tests.preloaded") -> None:
     _usual.update(os.environ)
-    _forks.set_forkserver_preload(["tests.preloaded"])
+    _forks.set_forkserver_preload([preloaded])
 
 
 class Fork:
@@ -130,12 +130,18 @@ def start(
 
 
 def run(
-    command: Arguments, *, cwd: Path, env: Mapping[str, str], stdin: str = "", seconds: float = 120
+    command: Arguments,
+    *,
+    cwd: Path,
+    env: Mapping[str, str],
+    stdin: str = "",
+    seconds: float = 120,
+    own_session: bool = False,
 ) -> subprocess.CompletedProcess[str]:
     with tempfile.TemporaryDirectory() as folder:
         source, out, errors = (Path(folder, name) for name in ("stdin", "stdout", "stderr"))
         source.write_text(stdin)
-        process = start(command, errors, cwd=cwd, env=env, stdin=source, stdout=out)
+        process = start(command, errors, cwd=cwd, env=env, own_session=own_session, stdin=source, stdout=out)
         try:
             return subprocess.CompletedProcess(
                 command, process.wait(seconds), out.read_text(), errors.read_text()

@@ -70,6 +70,15 @@ class Server:
         self.stop()
         shutil.rmtree(self.folder)
 
+    def leave_root(self):
+        """PostgreSQL and PgBouncer refuse to run as root."""
+        if os.geteuid() == 0:
+            self.account = pwd.getpwnam("nobody")
+            os.chown(self.folder, self.account.pw_uid, self.account.pw_gid)
+
+    def run(self, *command):
+        assert self.spawn(command).wait() == 0, (self.folder / "log").read_text()
+
     def spawn(self, command):
         account = self.account
         identity = {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []} if account else {}
@@ -92,21 +101,26 @@ class Server:
 
         eventually(is_up, self.start_seconds)
 
-    def stop(self):
+    def stop(self, number=None):
         if self.process:
-            self.process.send_signal(self.stop_signal)
+            self.process.send_signal(number or self.stop_signal)
             self.process.wait()
             self.process = None
 
 
 class RedisServer(Server):
-    def __init__(self):
+    def __init__(self, *options):
         self.program = shutil.which("redis-server") or missing("redis-server is not installed")
+        self.options = options
         super().__init__()
         self.url = f"redis://127.0.0.1:{self.port}/0"
 
     def command(self):
-        return [self.program, "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        return [self.program, "--bind", "127.0.0.1", "--port", str(self.port), "--save", "", *self.options]
+
+    def call(self, *command):
+        with redis.Redis.from_url(self.url, decode_responses=True) as client:
+            return client.execute_command(*command)
 
     def answers(self):
         try:
@@ -130,12 +144,12 @@ class PostgresServer(Server):
         self.durable = durable
         self.programs = _postgres_programs()
         super().__init__()
-        if os.geteuid() == 0:  # PostgreSQL refuses to run as root
-            self.account = pwd.getpwnam("nobody")
-            os.chown(self.folder, self.account.pw_uid, self.account.pw_gid)
+        self.leave_root()
+        self.create()
+
+    def create(self, *more):
         options = ["--username=podstow", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"]
-        status = self.spawn([self.programs / "initdb", *options, "data"]).wait()
-        assert status == 0, (self.folder / "log").read_text()
+        self.run(self.programs / "initdb", *options, *more, "data")
 
     def url(self, name="postgres"):
         return f"postgresql://podstow@127.0.0.1:{self.port}/{name}"
@@ -164,7 +178,8 @@ class PostgresServer(Server):
 
     def execute(self, sql):
         with psycopg.connect(self.url(), autocommit=True) as connection:
-            connection.execute(sql)
+            cursor = connection.execute(sql)
+            return cursor.fetchall() if cursor.description else None
 
     def new_database(self, options=""):
         """The URL of an empty database."""

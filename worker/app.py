@@ -17,6 +17,7 @@ from tasks.registry import register
 from tasks.runtime import Runtime
 from worker.environment import setting_error
 from worker.log_redaction import hide_message_contents
+from worker.redis_address import parse_redis_url
 from worker.settings import Settings
 from worker.signals import RedisSignals
 
@@ -57,18 +58,24 @@ def make_app(broker_url: str, **options: Any) -> Celery:
 def _redis_app(url: str) -> Celery:
     # Otherwise an outage writes the messages in hand to temporary files.
     redis_transport.Channel.do_restore = False
+    address = parse_redis_url(url)
     return make_app(
-        url,
+        address.url,
+        broker_transport="worker.redis_primary:Transport",
         # Given no TLS option, kombu skips the check of the certificate. The ssl_* options of the URL's
         # query replace this one, and then redis-py checks unless they say ssl_cert_reqs=none.
-        broker_use_ssl={"ssl_cert_reqs": ssl.CERT_REQUIRED} if url.startswith("rediss://") else False,
+        broker_use_ssl={"ssl_cert_reqs": ssl.CERT_REQUIRED} if address.uses_tls else False,
         worker_consumer="worker.reconnecting:PromptConsumer",
         broker_connection_max_retries=None,
         broker_connection_retry_on_startup=True,
+        broker_channel_error_retry=True,
         broker_transport_options={
+            "address": address,
             # With emulated acks, a restart of Redis can leave a worker alive but deaf.
             "ack_emulation": False,
             "max_retries": 0,
+            # How soon a consumer gives up on a primary that has fallen silent.
+            "health_check_interval": 2,
             "socket_timeout": _REDIS_TIMEOUT_SECONDS,
             "socket_connect_timeout": _REDIS_TIMEOUT_SECONDS,
         },

@@ -1,13 +1,13 @@
 """The service's settings, read from PODSTOW_* environment variables."""
 
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator
 
 from ledger.db.database import DEFAULT_LEASE_SECONDS, parse_url
 from tasks.states import DEFAULT_CACHE_MIB
 from worker.environment import LogSettings, read_environment
+from worker.redis_address import parse_redis_url
 
 DEFAULT_MAX_WAITS = 5000
 
@@ -21,7 +21,7 @@ class Settings(LogSettings):
     redis_url: str | None = Field(
         default=None,
         repr=False,
-        description="`redis://host:port/number`, or `rediss://` for TLS. Unset means embedded mode.",
+        description="`redis://host:port/number`, `rediss://` or `sentinel://`. Unset means embedded mode.",
     )
     config: Path | None = Field(default=None, description="The KubeSchedulerConfiguration file.")
     cache_mib: int = Field(
@@ -54,21 +54,9 @@ class Settings(LogSettings):
     @field_validator("redis_url")
     @classmethod
     def _check_redis_url(cls, text: str | None) -> str | None:
-        if text is not None and not _is_redis_url(text):
-            raise ValueError("expected a URL such as redis://host:6379/0, or rediss:// for TLS")
+        if text is not None:
+            parse_redis_url(text)
         return text
-
-
-def _is_redis_url(text: str) -> bool:
-    try:
-        url = urlsplit(text)
-        has_address = bool(url.hostname) and url.port != 0
-    except ValueError:
-        return False
-    number = url.path.removeprefix("/") or "0"
-    return (
-        text.startswith(("redis://", "rediss://")) and has_address and number.isascii() and number.isdigit()
-    )
 
 
 def load_settings() -> Settings:

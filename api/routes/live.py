@@ -77,6 +77,7 @@ async def _chunks(
 ) -> AsyncGenerator[bytes]:
     """Each is read only once the one before has been sent, so a slow reader just falls behind."""
     context, feeds = context_of(request), request.app.state.feeds
+    lost = context.runtime.database.connections_lost
     yield _frames(chunk, marks) or _keep_alive(chunk)
     sent_at = time.monotonic()
     try:
@@ -90,7 +91,8 @@ async def _chunks(
                 alarm.clear()
                 chunk = await feeds.read(cluster, filters, chunk.reached)
                 frames = _frames(chunk, marks)
-            if not await _still_admitted(request):
+            # A new primary may have another history, which the reader checks as it comes back.
+            if context.runtime.database.connections_lost != lost or not await _still_admitted(request):
                 return
             if frames or context.stopping or time.monotonic() - sent_at >= KEEP_ALIVE_SECONDS:
                 yield frames or _keep_alive(chunk)

@@ -9,6 +9,7 @@ from api.access import visible_clusters
 from api.context import context_of
 from api.replies import refusals, reply
 from ledger.audit.status import read_status
+from ledger.queue.heartbeats import write_fault
 from models.items import ServiceStatus
 from worker.metrics import exposition
 
@@ -39,6 +40,9 @@ async def _status(request: Request) -> ServiceStatus:
 
     def read() -> ServiceStatus:
         with context.runtime.database.read() as connection:
-            return read_status(connection, visible)
+            status = read_status(connection, visible)
+        if fault := write_fault(context.runtime.database):
+            status["notice"] = fault
+        return status
 
     return await context.lists.run(read)

@@ -15,7 +15,7 @@ from api.openapi import REQUEST_BODY
 from api.parameters import ClusterName, IdempotencyKey, RequestId, RequestWaitOptions, SubmitOptions
 from api.replies import invalid, refusals, reply
 from api.waiting import await_answer, explained, follow, listening, read_answer, slot_to_wait
-from ledger.audit.paging import open_view
+from ledger.audit.paging import NotFound, open_view
 from ledger.db.database import UNAVAILABLE
 from ledger.queue.requests import KeyReused
 from models.batches import Changes
@@ -133,7 +133,8 @@ async def _submit(
         receipt = await lane.run(lambda: _accept(runtime, cluster, changes(), key, new_id, submitter))
         if alarm is not None:
             # It is stored by now, so a 503 would wrongly invite the client to send it again.
-            with suppress(*UNAVAILABLE):
+            # During a failover, a read may reach a server that does not have it.
+            with suppress(*UNAVAILABLE, NotFound):
                 if receipt["id"] == new_id:
                     answer = await await_answer(request, new_id, alarm, options.wait, options.until)
                 else:

@@ -1,6 +1,5 @@
 """Connections and transactions that behave alike on PostgreSQL and SQLite."""
 
-import select
 import sqlite3
 import threading
 import time
@@ -9,48 +8,22 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import msgspec
-from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
+from sqlalchemy import URL, Connection, Engine, create_engine, event
 from sqlalchemy.engine import ExceptionContext
 
-# The database is down, full or too busy: nothing is wrong with the request, so try again later.
-UNAVAILABLE = (exc.OperationalError, exc.InterfaceError, exc.TimeoutError)
+from ledger.db import sessions
+from ledger.db.outages import UNAVAILABLE as UNAVAILABLE
+from ledger.db.outages import as_unavailable, storage_fault
+from ledger.db.outages import cause_of as cause_of
+from ledger.db.urls import parse_url as parse_url
 
-_DRIVERS = {
-    "sqlite": "sqlite",
-    "sqlite+pysqlite": "sqlite",
-    "postgres": "postgresql+psycopg",
-    "postgresql": "postgresql+psycopg",
-    "postgresql+psycopg": "postgresql+psycopg",
-    "postgresql+psycopg2": "postgresql+psycopg",
-}
 DEFAULT_LEASE_SECONDS = 8
 _BUSY_SECONDS = 60
 # With a cluster's id, the application_name of a PostgreSQL session while it writes to that cluster.
 WRITER_NAME = "podstow writes cluster "
 _WRITER_LOCK_SECONDS = 3
-# PostgreSQL's codes for a transaction that idled too long, a write to a standby, and a missing grant.
-_UNAVAILABLE_STATES = ("25P03", "25006", "42501")
-
-
-def parse_url(text: str) -> URL:
-    """Raises ValueError, whose message never repeats the URL, since that may hold a password."""
-    try:
-        url = make_url(text)
-    except (exc.ArgumentError, ValueError):
-        raise ValueError("expected a URL such as postgresql://user@host/name or sqlite:///file.db") from None
-    driver = _DRIVERS.get(url.drivername.lower())
-    if driver is None:
-        raise ValueError("must begin with postgresql:// or sqlite://")
-    if driver == "sqlite" and (url.database in (None, "", ":memory:") or url.host or url.username):
-        raise ValueError("must name a file, as in sqlite:///podstow.db")
-    if "@" in (url.host or ""):
-        raise ValueError('an "@" in the password must be written as %40')
-    return url.set(drivername=driver)
-
-
-def cause_of(error: Exception) -> str:
-    """One line for a log: the driver's own words, without the statement."""
-    return str(getattr(error, "orig", None) or error).partition("\n")[0]
+# Longer than the pause between two tries at a heartbeat or a batch.
+_FAULT_REMEMBERED_SECONDS = 5
 
 
 def to_json(value: object) -> str:
@@ -71,16 +44,21 @@ class Database:
         self.lease_seconds, self.renew_seconds = lease_seconds, lease_seconds / 4
         self.is_sqlite = self.url.drivername == "sqlite"
         self.engine = _engine(self.url)
+        self.connections_lost = 0  # after each, we may be talking to another server
+        event.listen(self.engine, "invalidate", self._on_connection_lost)
+        self._fault: tuple[str | None, float] = None, 0.0
+        event.listen(self.engine, "handle_error", self._on_error)
         self._begin_read = "BEGIN" if self.is_sqlite else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
         self._begin_write = "BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN"
         # SQLite's writers would wait for each other by sleeping; a lock hands over at once.
-        self._writer: AbstractContextManager[Any] = threading.Lock() if self.is_sqlite else nullcontext()
+        self._lock = threading.Lock()
+        self._writer: AbstractContextManager[Any] = self._lock if self.is_sqlite else nullcontext()
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
         """A transaction in which every statement sees the same moment."""
         with self.engine.begin() as connection:
-            connection.exec_driver_sql(self._begin_read)
+            connection.exec_driver_sql(self._begin_read + sessions.transaction_settings(connection))
             yield connection
 
     @contextmanager
@@ -94,7 +72,7 @@ class Database:
             begin += f"; SET LOCAL application_name = '{WRITER_NAME}{cluster_id:d}'"
             begin += f"; SET LOCAL lock_timeout = '{_WRITER_LOCK_SECONDS}s'"
         with self._writer, self.engine.begin() as connection:
-            connection.exec_driver_sql(begin)
+            connection.exec_driver_sql(begin + sessions.transaction_settings(connection))
             yield connection
 
     def read_each(self) -> AbstractContextManager[Connection]:
@@ -110,10 +88,29 @@ class Database:
     def dispose(self) -> None:
         self.engine.dispose()
 
+    @property
+    def recent_fault(self) -> str | None:
+        """Why a write of this process has just failed, if the disk or a read-only server was the cause."""
+        fault, until = self._fault
+        return fault if time.monotonic() < until else None
+
+    @property
+    def is_writing(self) -> bool:
+        """Whether another write of this process to SQLite would have to wait."""
+        return self._lock.locked()
+
+    def _on_connection_lost(self, *_: object) -> None:
+        self.connections_lost += 1
+
+    def _on_error(self, context: ExceptionContext) -> Exception | None:
+        if fault := storage_fault(context.original_exception):
+            self._fault = fault, time.monotonic() + _FAULT_REMEMBERED_SECONDS
+        return as_unavailable(context)
+
 
 def _engine(url: URL) -> Engine:
     is_sqlite = url.drivername == "sqlite"
-    defaults = {"timeout": _BUSY_SECONDS} if is_sqlite else {"connect_timeout": 5}
+    defaults = {"timeout": _BUSY_SECONDS} if is_sqlite else sessions.CONNECTION_DEFAULTS
     engine = create_engine(
         url,
         connect_args={key: value for key, value in defaults.items() if key not in url.query},
@@ -125,10 +122,9 @@ def _engine(url: URL) -> Engine:
         json_serializer=to_json,
         json_deserializer=msgspec.json.decode,
     )
-    event.listen(engine, "connect", _prepare_sqlite if is_sqlite else _prepare_postgresql)
+    event.listen(engine, "connect", _prepare_sqlite if is_sqlite else sessions.prepare)
     if not is_sqlite:
-        event.listen(engine, "checkout", _refuse_if_closed)
-        event.listen(engine, "handle_error", _as_unavailable)
+        event.listen(engine, "checkout", sessions.refuse_if_stale)
     return engine
 
 
@@ -145,28 +141,3 @@ def _prepare_sqlite(connection: sqlite3.Connection, _record: object) -> None:
             time.sleep(0.01)
     connection.execute("PRAGMA synchronous = FULL")
     connection.execute("PRAGMA foreign_keys = ON")
-
-
-def _prepare_postgresql(connection: Any, _record: object) -> None:
-    connection.execute("SET TIME ZONE 'UTC'")
-    # Compiling a plan costs more than any of our statements takes to run.
-    connection.execute("SET jit = off")
-    # A frozen process that has no successor to end its transaction would hold its locks for ever.
-    connection.execute("SET idle_in_transaction_session_timeout = '30s'")
-    connection.commit()
-
-
-def _as_unavailable(context: ExceptionContext) -> Exception | None:
-    """psycopg files some outages under other classes, for which a request would be blamed."""
-    error = context.original_exception
-    if isinstance(error, Exception) and getattr(error, "sqlstate", None) in _UNAVAILABLE_STATES:
-        return exc.OperationalError(None, None, error, connection_invalidated=context.is_disconnect)
-    return None
-
-
-def _refuse_if_closed(connection: Any, _record: object, _proxy: object) -> None:
-    """An idle connection has something to read only if the server has closed it. This spares a ping."""
-    poller = select.poll()
-    poller.register(connection.fileno(), select.POLLIN)
-    if poller.poll(0):
-        raise exc.DisconnectionError

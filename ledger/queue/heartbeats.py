@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from sqlalchemy import Connection
 
-from ledger.db.database import Database
+from ledger.db.database import UNAVAILABLE, Database
+from ledger.db.outages import storage_fault
 from ledger.db.statements import Statement
 from ledger.formats import FORMAT_VERSION
 from ledger.queue.leases import Queue
@@ -13,6 +14,11 @@ from ledger.queue.leases import Queue
 _BEAT = Statement(f"""
     INSERT INTO heartbeats (worker, queue, expires_at, format)
     VALUES (:worker, :queue, {{lease_end}}, {FORMAT_VERSION})
+    ON CONFLICT (worker, queue) DO UPDATE SET expires_at = excluded.expires_at
+""")
+# The heartbeat of no worker, which has run out as it is written.
+_PROBE = Statement("""
+    INSERT INTO heartbeats (worker, queue, expires_at, format) VALUES ('probe', 'decide', {now}, 1)
     ON CONFLICT (worker, queue) DO UPDATE SET expires_at = excluded.expires_at
 """)
 _LEAVE = Statement("DELETE FROM heartbeats WHERE worker = :worker")
@@ -41,6 +47,21 @@ def forget_dead(database: Database) -> None:
 def live_workers(connection: Connection) -> dict[str, int]:
     """By queue. A queue with none is left out."""
     return {row.queue: row.workers for row in _LIVE.run(connection)}
+
+
+def write_fault(database: Database) -> str | None:
+    """Why the database takes no writes, if so. Workers then seem dead, as heartbeats are writes too."""
+    if fault := database.recent_fault:
+        return fault
+    with database.read_each() as connection:
+        if live_workers(connection) or database.is_writing:
+            return None
+    try:
+        with database.write_each() as connection:
+            _PROBE.run(connection)
+    except UNAVAILABLE as error:
+        return storage_fault(error)
+    return None
 
 
 def absence_notice(connection: Connection, cluster: str, status: str) -> str | None:

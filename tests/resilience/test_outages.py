@@ -12,10 +12,11 @@ from ledger.db.schema import migrate
 from ledger.queue.leases import Lease, release_overdue
 from tasks.failures import DEATHS_TO_BLAME, DEATHS_TO_SUSPECT
 from tasks.registry import work
+from tests.builders import settings
 from tests.ledger.helpers import execute, query
 from tests.servers import RedisServer, eventually
 from tests.services import ClusterClient, Service
-from tests.worker.helpers import node, pod, row, send
+from tests.worker.helpers import INSTANCE_TYPE, node, pod, row, send
 from tests.worker.test_tasks import before_deciding, unconsumed_runtime
 from worker.app import _redis_app
 from worker.reconnecting import PromptConsumer
@@ -118,15 +119,21 @@ def test_a_batch_that_sqlite_has_no_room_for_waits_whole(tmp_path):
 def test_while_sqlite_cannot_write_the_api_answers_503_and_then_resumes(tmp_path):
     with Service(tmp_path) as service:
         cluster, api = ClusterClient(service, "c"), service.processes[0].pid
-        cluster.send(node("n"))
+        cluster.send(node("n"), INSTANCE_TYPE, settings(packWindow={"idle": "1m", "max": "1m"}))
+        unfinished = cluster.post([pod("first", "4"), pod("second", "4")], wait=60, until="applied").json()[
+            "id"
+        ]
         _, hard = room = resource.prlimit(api, resource.RLIMIT_FSIZE)
         resource.prlimit(api, resource.RLIMIT_FSIZE, (0, hard))
         refused = cluster.post([pod("refused")])
         assert (refused.status_code, refused.headers["Retry-After"]) == (503, "2")
-        assert cluster.column("requests", "status") == ["done"]
+        assert "disk is full" in refused.json()["detail"]
+        assert cluster.column("requests", "status") == ["done", "packing"]
+        for path in (f"/v1/requests/{unfinished}", "/v1/status"):
+            assert service.http.get(path).json()["notice"].startswith("The database's disk is full")
         resource.prlimit(api, resource.RLIMIT_FSIZE, room)
-        cluster.send(pod("p"))
-        assert cluster.column("placements", "pod") == ["default/p"]
+        cluster.send(node("m"))
+        assert cluster.column("placements", "pod") == ["default/first", "default/second"]
         assert service.stop() == [0]
         assert "threads can only be started once" not in service.log()
 
@@ -146,3 +153,9 @@ def test_the_wait_between_tries_to_reach_redis_never_grows(monkeypatch):
             PromptConsumer.ensure_connected(None, connection)
     # kombu sleeps a wait's whole seconds one by one, and then the rest.
     assert waits == [1, 0] * 50
+
+
+def test_a_damaged_sqlite_file_is_an_outage(tmp_path):
+    (tmp_path / "podstow.db").write_text("not a database" * 100)
+    with pytest.raises(UNAVAILABLE), Database(f"sqlite:///{tmp_path / 'podstow.db'}").read():
+        pass

@@ -4,6 +4,7 @@ import pytest
 from sqlalchemy import func, select
 
 from ledger.db.database import Database
+from ledger.db.urls import parse_url
 from models.errors import InputError
 from models.tables import heartbeats, leases
 from tests.ledger.helpers import query
@@ -12,6 +13,7 @@ from tests.worker.helpers import finished, node, send
 from worker.app import connect
 from worker.embedded import embedded
 from worker.processes import run_workers
+from worker.redis_address import RedisAddress, parse_redis_url
 from worker.settings import Settings, load_settings
 
 
@@ -33,6 +35,13 @@ from worker.settings import Settings, load_settings
         ("PODSTOW_REDIS_URL", "amqp://u:hunter2@localhost"),
         ("PODSTOW_REDIS_URL", "redis://:hunter2@localhost:port"),
         ("PODSTOW_REDIS_URL", "redis://:hunter2@localhost/zero"),
+        ("PODSTOW_DATABASE_URL", "postgresql://u:hunter2@one:5432,two:port/db"),
+        ("PODSTOW_DATABASE_URL", "postgresql://u:hunter2@one,/db"),
+        ("PODSTOW_DATABASE_URL", "postgresql://u:hunter2@/db?host=a,b,c&port=1,2"),
+        ("PODSTOW_REDIS_URL", "sentinel://:hunter2@one,two/0"),
+        ("PODSTOW_REDIS_URL", "sentinel://:hunter2@one,two:port/0?master_name=m"),
+        ("PODSTOW_REDIS_URL", "sentinel://:hunter2@one/0?master_name=m&ssl_ca_certs=file"),
+        ("PODSTOW_REDIS_URL", "sentinel://:hunter2@one/0;sentinel://two/1?master_name=m"),
     ],
 )
 def test_a_bad_setting_is_named_and_its_password_is_not(monkeypatch, name, value):
@@ -83,3 +92,24 @@ def test_redis_mode_does_not_start_on_an_unmigrated_database(database_url, redis
     settings = Settings(database_url=database_url, redis_url=redis_url)
     with pytest.raises(InputError, match="podstow migrate"), connect(settings):
         pass
+
+
+@pytest.mark.parametrize(
+    "rest", ["one,[::1]:6432/db", "one:5432,[::1]:6432/db?sslmode=require", "/db?host=one,::1&port=5432,6432"]
+)
+def test_of_several_hosts_the_primary_is_sought(rest):
+    url = parse_url(f"postgresql://u:a,b@{rest}")
+    assert (url.password, url.database) == ("a,b", "db")
+    wanted = {"host": "one,::1", "port": "5432,6432", "target_session_attrs": "read-write"}
+    assert wanted.items() <= url.query.items()
+
+
+def test_a_url_may_ask_for_a_standby_and_one_host_is_taken_as_it_is():
+    assert parse_url("postgresql://a,b/db?target_session_attrs=any").query["target_session_attrs"] == "any"
+    assert parse_url("postgresql://u:a,b@one/db").query == {}
+
+
+@pytest.mark.parametrize("hosts", ["one,two:1/2", "one/2;sentinel://:p%40@two:1/2"], ids=["ours", "Celery's"])
+def test_both_spellings_of_sentinels_are_read(hosts):
+    expected = RedisAddress("redis://:p%40@one/2", (("one", 26379), ("two", 1)), "m")
+    assert parse_redis_url(f"sentinel://:p%40@{hosts}?master_name=m") == expected

@@ -11,6 +11,7 @@ const SPEND_KEPT_MINUTES = 5;
 const spent = new Map();
 
 export function workerNotes(status) {
+  if (status.notice) return [h("p.note", status.notice)];
   const idle = status.queues.filter((queue) => queue.backlog && !queue.workers);
   return idle.map((queue) => h("p.note", `No worker serves the ${queue.name} queue, so its work waits.`));
 }

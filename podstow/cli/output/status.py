@@ -10,8 +10,10 @@ from podstow.client.replies import ClusterStatus, Distribution, QueueStatus, Ser
 def status_report(status: ServiceStatus, all_rows: bool) -> Report:
     report = Report(all_rows)
     report.table(["Queue", ">Workers", ">Backlog", ">Oldest"], status["queues"], _queue_row)
+    if notice := status.get("notice"):
+        report.line(notice, "bold red")
     for queue in status["queues"]:
-        if not queue["workers"]:
+        if not (queue["workers"] or notice):
             report.line(f"No worker is alive for the {queue['name']} queue.", "bold red")
     report.gap()
     report.fact("Batches", _summary(status["batch_requests"], _size))

@@ -1,0 +1,61 @@
+"""Redis that is demoted, and Redis behind TLS and a Sentinel. The fault campaign has the Sentinel promote."""
+
+from contextlib import closing
+
+from tests.replicas import SentinelServer
+from tests.servers import eventually
+from tests.services import ClusterClient, Service
+from tests.worker.helpers import node
+from tests.worker.test_redis_tls import PASSWORD, TlsRedisServer
+from worker.signals import RedisSignals
+
+
+class TlsSentinel(SentinelServer):
+    def __init__(self, primary):
+        super().__init__(
+            primary,
+            f"sentinel auth-pass main {PASSWORD}",
+            "sentinel down-after-milliseconds main 60000",
+            "requirepass other;secret",
+            *(f"tls-{kind}-file {primary.folder / name}" for kind, name in _FILES),
+            "tls-replication yes",
+            "tls-auth-clients no",
+        )
+        self.url = f"rediss://:other%3Bsecret@127.0.0.1:{self.port}?ssl_ca_certs={primary.certificate}"
+
+    def command(self):
+        return [*super().command(), "--port", "0", "--tls-port", str(self.port)]
+
+
+_FILES = (("cert", "cert"), ("key", "key"), ("ca-cert", "cert"))
+
+
+def test_a_service_behind_tls_and_a_sentinel_outlasts_a_demotion(tmp_path):
+    with TlsRedisServer() as server, TlsSentinel(server) as sentinel:
+        query = f"master_name=main&sentinel_password=other%3Bsecret&ssl_ca_certs={server.certificate}"
+        # The first is no Sentinel at all, and is passed over.
+        url = f"sentinels://:{PASSWORD}@127.0.0.1:{server.port},127.0.0.1:{sentinel.port}/3?{query}"
+        with Service(tmp_path, redis_url=url) as service:
+            cluster = ClusterClient(service, "c")
+            cluster.send(node("before"))
+            server.call("REPLICAOF", "127.0.0.1", server.port)
+            assert cluster.post([node("meanwhile")]).status_code == 202
+            eventually(lambda: service.log().count("trying again each second") >= 2)
+            server.call("REPLICAOF", "NO", "ONE")
+            cluster.send(node("after"))
+            assert cluster.column("requests", "status") == ["done"] * 3
+            assert list(server.call("INFO", "keyspace")) == ["db3"]
+            assert service.stop() == [0, 0]
+            assert PASSWORD not in service.log() and "other;secret" not in service.log()
+
+
+def test_signals_hang_up_on_a_replica_though_it_would_publish_them(redis_server):
+    def others():
+        return redis_server.call("INFO", "clients")["connected_clients"] - 1
+
+    with closing(RedisSignals(redis_server.url, 30)) as signals:
+        signals.announce(["topic"])
+        eventually(lambda: others() == 1)
+        redis_server.call("REPLICAOF", "127.0.0.1", redis_server.port)
+        signals.announce(["topic"])
+        eventually(lambda: others() == 0, 5)
