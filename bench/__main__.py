@@ -11,7 +11,7 @@ from bench.async_claims import async_claims
 from bench.audit import audit
 from bench.backlog import backlog
 from bench.bill import bill
-from bench.faults.command import faults
+from bench.faults.command import faults, faults_sum
 from bench.growth import growth
 from bench.kube import kube
 from bench.packing import packing
@@ -35,6 +35,7 @@ app.command()(async_claims)
 app.command()(sizing)
 app.command()(scaling)
 app.command()(faults)
+app.command()(faults_sum)
 app.command()(audit)
 app.command()(growth)
 app.command()(kube)

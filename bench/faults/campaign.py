@@ -8,10 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-from bench.faults.kinds import ROUNDS, Kind, Missed, Round, Scene
-from bench.faults.load import CLUSTERS, Load
-from bench.faults.rig import Rig
+from bench.faults.kinds import ROUNDS, Kind, Round
+from bench.faults.load import CLUSTERS, Load, feature_of
+from bench.faults.rig import Layout, Rig
+from bench.faults.scene import Missed, Scene
+from bench.faults.tally import Tally
 
+LEASE_SECONDS = 2
 _TRIES = 3
 
 
@@ -26,22 +29,30 @@ class Campaign:
         stacks: int,
         rounds: Sequence[Round] = ROUNDS,
         build: Path | None = None,
+        lease_seconds: int = LEASE_SECONDS,
     ) -> None:
-        """`stacks` rigs on Redis run beside one that is embedded, if a round needs it."""
-        self._faults, self._seed, self._build = faults, seed, build
+        """`stacks` rigs on Redis, every second with replicas, run beside one that is embedded."""
+        self._faults, self._seed, self._build, self._lease_seconds = faults, seed, build, lease_seconds
         self._lock = threading.Lock()
         self.stopping = threading.Event()  # no further round begins
         self.recoveries: dict[str, list[float]] = {kind.name: [] for each in rounds for kind in each.kinds}
         self.missed = Counter[str]()
         self.events = Counter[str]()  # by type, which shows what the load made the engine do
+        self.features = Counter[str]()
         self.verified_requests = 0
         self._breaches: defaultdict[str, list[str]] = defaultdict(list)
-        scaled, embedded = ([each for each in rounds if each.embedded == flag] for flag in (False, True))
-        plans = [(f"stack-{number}", scaled[number::stacks], scaled) for number in range(stacks)]
-        plans.append(("embedded", embedded, embedded))
+        layouts: list[Layout] = ["replicated" if number % 2 else "single" for number in range(stacks)]
+        layouts.append("embedded")
+        menus = [[each for each in rounds if layout in each.layouts] for layout in layouts]
+        firsts: list[list[Round]] = [[] for _ in layouts]
+        # Those that only one layout can run are dealt first, so that the others even out the hands.
+        for each in sorted(rounds, key=lambda each: len(each.layouts)):
+            min((first for first, menu in zip(firsts, menus, strict=True) if each in menu), key=len).append(
+                each
+            )
         self._threads = [
-            threading.Thread(target=self._run_rig, args=(folder / name, first, menu))
-            for name, first, menu in plans
+            threading.Thread(target=self._run_rig, args=(folder / f"{number}-{layout}", layout, first, menu))
+            for number, (layout, first, menu) in enumerate(zip(layouts, firsts, menus, strict=True))
             if menu
         ]
         self._running = len(self._threads)
@@ -58,6 +69,18 @@ class Campaign:
     def running(self) -> bool:
         return self._running > 0
 
+    def tally(self) -> Tally:
+        return Tally(
+            [self._seed],
+            self._lease_seconds,
+            self.recoveries,
+            dict(self.missed),
+            [f"seed {self._seed}, {each}" for each in self.breaches],
+            dict(self.events),
+            dict(self.features),
+            self.verified_requests,
+        )
+
     def start(self) -> None:
         for thread in self._threads:
             thread.start()
@@ -66,11 +89,11 @@ class Campaign:
         for thread in self._threads:
             thread.join()
 
-    def _run_rig(self, folder: Path, first: list[Round], menu: list[Round]) -> None:
+    def _run_rig(self, folder: Path, layout: Layout, first: list[Round], menu: list[Round]) -> None:
         breaches, seed = self._breaches[folder.name], f"{self._seed}/{folder.name}"
         try:
             with ExitStack() as exits:
-                rig = Rig(folder, menu[0].embedded, self._build)
+                rig = Rig(folder, layout, self._build, self._lease_seconds)
                 rig.open(exits)
                 load = Load(rig, seed, breaches)
                 exits.enter_context(load.http)
@@ -133,8 +156,9 @@ class Campaign:
         if replayed.returncode or replayed.stdout.count(": no difference in ") != len(CLUSTERS):
             found.append(f"podstow replay exited {replayed.returncode}:\n{replayed.stdout}{replayed.stderr}")
         found += load.audit()
-        rows = rig.query("SELECT type, count(*) AS total FROM events GROUP BY type")
+        events = rig.query("SELECT type, CAST(detail AS text), CAST(record AS text) FROM events")
         with self._lock:
-            self.events.update({row.type: row.total for row in rows})
+            self.events.update(event.type for event in events)
+            self.features.update(filter(None, (feature_of(*event) for event in events)))
             self.verified_requests += len(load.accepted) + len(load.keyless)
         return found

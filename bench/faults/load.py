@@ -1,6 +1,7 @@
 """The clients: a seeded mix of requests, each sent under its key until the API has accepted it."""
 
 import itertools
+import json
 import random
 import threading
 from collections.abc import Iterator
@@ -11,12 +12,14 @@ import httpx
 
 from bench.faults.rig import Rig, until
 from tests import builders
+from tests.gangs.harness import job
 from tests.sandboxes.harness import pool, sandbox
 
 CLUSTERS = tuple(f"cluster-{number}" for number in range(8))
-_REQUESTS_PER_SECOND = 2
+_REQUESTS_PER_SECOND = 0.5  # beside those that each fault sends
 _RESENT_SHARE = 0.15
-_MOST_ALIVE = {"Pod": 8, "BatchSandbox": 3}
+_MOST_ALIVE = {"Pod": 4, "Deployment": 4, "Job": 2, "BatchSandbox": 2}
+_TEAMS = ("red", "blue")
 _UNFINISHED = """
     SELECT 1 FROM requests r JOIN clusters c ON c.id = r.cluster_id
     WHERE c.name = :cluster AND r.status IN ('queued', 'packing') AND r.sequence <= :last LIMIT 1
@@ -31,29 +34,58 @@ class Letter:
 
 
 def bodies(chance: random.Random) -> Iterator[dict[str, Any]]:
-    """One cluster's requests. They ask for more than its node, its limits and its pool can give."""
+    """One cluster's requests. They ask for more than its node, limits, quotas and pool can give."""
     yield {
         "apply": [
-            builders.settings(packWindow={"idle": "50ms", "max": "200ms"}, maxHourlyCost=2.5),
+            builders.settings(
+                packWindow={"idle": "50ms", "max": "200ms"},
+                maxHourlyCost=4.5,
+                consolidation="Act",
+                consolidationWindow={"idle": "3s", "max": "10s"},
+                evictionCost=0.0001,
+                preemption=chance.choice(["First", "LastResort"]),
+            ),
             builders.node("fixed", 6),
             builders.instance_type("small", 2, "8Gi", 0.6),
             builders.instance_type("large", 4, "16Gi", 1),
-            builders.node_pool(limits={"cpu": 8}, disruption={"consolidateAfter": "2s"}),
+            builders.node_pool(limits={"cpu": 16}, disruption={"consolidateAfter": "0s"}),
+            builders.resource_quota({"requests.cpu": "10"}, namespace=_TEAMS[0]),
+            *(builders.elastic_quota(team, 5, 8) for team in _TEAMS),
             pool(buffer=(1, 2), size=(1, 4)),
         ]
     }
-    alive: dict[str, list[str]] = {kind: [] for kind in _MOST_ALIVE}
+    alive: dict[str, list[dict[str, str]]] = {kind: [] for kind in _MOST_ALIVE}
     for number in itertools.count():
-        kind, name = chance.choice(["Pod", "Pod", "BatchSandbox"]), f"item-{number}"
+        kind = chance.choice(list(_MOST_ALIVE))
         names = alive[kind]
-        if chance.random() < (len(names) / _MOST_ALIVE[kind]) ** 3:
-            yield {"delete": [{"kind": kind, "name": names.pop(chance.randrange(len(names)))}]}
+        if chance.random() < (len(names) / _MOST_ALIVE[kind]) ** 2:
+            yield {"delete": [{"kind": kind} | names.pop(chance.randrange(len(names)))]}
             continue
-        names.append(name)
-        if kind == "Pod":
-            yield {"apply": [builders.pod(name, chance.choice(["500m", "1", "2", "3"]))]}
-        else:
-            yield {"apply": [sandbox(name, chance.randint(1, 2))]}
+        made = _made(kind, f"item-{number}", chance)
+        namespace = "default" if kind == "BatchSandbox" else chance.choice(["default", *_TEAMS])
+        made["metadata"]["namespace"] = namespace
+        names.append({"name": made["metadata"]["name"], "namespace": namespace})
+        yield {"apply": [made]}
+
+
+def _made(kind: str, name: str, chance: random.Random) -> Any:
+    cpu, priority = chance.choice(["500m", "1", "2", "3"]), chance.choice([0, 0, 100])
+    if kind == "Pod":
+        return builders.pod(name, cpu, priority=priority)
+    if kind == "Deployment":
+        return builders.workload(kind, name, chance.choice(["500m", "1"]), replicas=chance.randint(2, 5))
+    if kind == "Job":
+        return job(name, chance.randint(2, 3), cpu, priority=priority)
+    return sandbox(name, chance.randint(1, 2))
+
+
+def feature_of(event_type: str, detail: str | None, record: str | None) -> str | None:
+    """Which of the tally's features an event shows. The last two are JSON."""
+    if event_type == "pod.evicted" and json.loads(detail or "{}").get("reason") == "Preemption":
+        return "preemptions"
+    if event_type == "pod.waiting" and json.loads(record or "{}").get("waiting", {}).get("quota"):
+        return "pods held by a quota"
+    return {"move.done": "moves", "gang.started": "gangs placed"}.get(event_type)
 
 
 class Load:

@@ -9,18 +9,21 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from sqlalchemy import text
 
 from bench.faults.traps import FOLDER_VARIABLE, Trap
-from ledger.db.database import Database
+from ledger.db.database import DEFAULT_LEASE_SECONDS, Database
 from ledger.db.schema import migrate
-from tests.processes import Process, start
+from tests.processes import Process, run, start
+from tests.replicas import PostgresPair, RedisPair
 from tests.servers import PostgresServer, RedisServer
 
 T = TypeVar("T")
+Layout = Literal["single", "replicated", "embedded"]
 PATIENCE_SECONDS = 120
+_CHECK_SECONDS = 3600
 _ROOT = Path(__file__).parents[2]
 
 
@@ -44,18 +47,21 @@ def _started(server: Any, exits: ExitStack) -> Any:
 
 
 class Rig:
-    """Embedded on SQLite, or else an API and two workers with a Redis and a PostgreSQL of their own."""
+    """Embedded on SQLite, or else an API and two workers with a Redis and a PostgreSQL, or a pair of each."""
 
-    def __init__(self, folder: Path, embedded: bool, build: Path | None) -> None:
+    def __init__(
+        self, folder: Path, layout: Layout, build: Path | None, lease_seconds: int = DEFAULT_LEASE_SECONDS
+    ) -> None:
         """Packages in the folder `build` are run in place of the checkout's."""
-        self.folder, self.embedded = folder, embedded
-        self.workers = () if embedded else ("worker-a", "worker-b")
+        self.folder, self.layout, self.embedded = folder, layout, layout == "embedded"
+        self.workers = () if self.embedded else ("worker-a", "worker-b")
         self.url: str | None = None  # None while the API is down, when its port may be someone else's
         self._processes: dict[str, Process] = {}
         self._log_starts: dict[str, int] = {}
         self._traps = folder / "traps"
         self._environment = os.environ | {
             FOLDER_VARIABLE: str(self._traps),
+            "PODSTOW_LEASE_SECONDS": str(lease_seconds),
             "PYTHONPATH": os.pathsep.join(str(path) for path in (build, _ROOT) if path),
         }
 
@@ -63,8 +69,9 @@ class Rig:
         self._traps.mkdir(parents=True)
         database_url, redis_url = f"sqlite:///{self.folder / 'podstow.db'}", ""
         if not self.embedded:
-            self.postgres = _started(PostgresServer(), exits)
-            self.redis = _started(RedisServer(), exits)
+            is_single = self.layout == "single"
+            self.postgres = _started(PostgresServer() if is_single else PostgresPair(), exits)
+            self.redis = _started(RedisServer() if is_single else RedisPair(), exits)
             database_url, redis_url = self.postgres.url(), self.redis.url
         self._environment |= {"PODSTOW_DATABASE_URL": database_url, "PODSTOW_REDIS_URL": redis_url}
         self._database = Database(database_url)
@@ -79,15 +86,8 @@ class Rig:
             self.await_ready(name)
 
     def command(self, *arguments: str) -> subprocess.CompletedProcess[str]:
-        return subprocess.run(
-            [sys.executable, "-m", "podstow", *arguments],
-            cwd=self.folder,
-            env=self._environment,
-            capture_output=True,
-            text=True,
-            check=False,
-            start_new_session=True,
-        )
+        command = [sys.executable, "-m", "podstow", *arguments]
+        return run(command, cwd=self.folder, env=self._environment, seconds=_CHECK_SECONDS, own_session=True)
 
     def start(self, name: str) -> None:
         arguments = ["serve", "--port", "0"] if name == "api" else ["worker", "--concurrency", "2"]
@@ -106,6 +106,10 @@ class Rig:
             self.url = until("the API", lambda: re.search(r"serving (http://127\.0\.0\.1:\d+) ", log()))[1]
         else:
             until(name, lambda: log().count("Ready for the") >= 2)
+
+    @property
+    def redis_primary(self) -> Any:
+        return self.redis.primary if self.layout == "replicated" else self.redis
 
     def pid(self, name: str) -> int:
         return self._processes[name].pid
@@ -126,6 +130,10 @@ class Rig:
         with suppress(ProcessLookupError):
             self.signal_all(name, signal.SIGKILL)
         self._processes[name].wait()
+        # Its orphans are ours if the command has asked for them, to count their CPU time.
+        with suppress(ChildProcessError):
+            while True:
+                os.waitpid(-self.pid(name), 0)
 
     def ended(self) -> list[str]:
         return [name for name, process in self._processes.items() if process.poll() is not None]

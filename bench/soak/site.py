@@ -35,7 +35,7 @@ class Site:
         self.takeovers: list[float] = []  # seconds from the leader's end until the standby was in step
         self._bound_at: dict[str, float] = {}
         self._http = exits.enter_context(httpx.Client(trust_env=False, timeout=120))
-        self._rig = Rig(folder, embedded=False, build=None)
+        self._rig = Rig(folder, layout="single", build=None)
         self._rig.open(exits)
         self._plane = exits.enter_context(ControlPlane())
         self.kube = Admin(self._plane)

@@ -11,13 +11,16 @@ from bench.faults import load
 from bench.faults.campaign import Campaign
 from bench.faults.kinds import ROUNDS, Kind, Round
 
-NO_REVISION_CHECK = {'    clusters.c.revision == bindparam("expected"),\n': ""}
+NO_REVISION_CHECK = {
+    '    clusters.c.revision == bindparam("expected"),\n': "",
+    '        batches.c.time == bindparam("follows"),\n': "",
+}
 # Without these as well, the primary key of `batches` and the check on queued requests still undo the commit.
 NO_OTHER_GUARD = {
-    "        _advance(connection, cluster_id, plan)\n": (
+    "        _advance(connection, cluster_id, plan, follows)\n": (
         "        latest = connection.execute(clusters.select().where(clusters.c.id == cluster_id)).one()\n"
         "        object.__setattr__(plan, 'revision', latest.revision + 1)\n"
-        "        _advance(connection, cluster_id, plan)\n"
+        "        _advance(connection, cluster_id, plan, follows)\n"
     ),
     'raise Stale("a request of the batch is no longer queued")': "pass",
 }
@@ -68,7 +71,7 @@ def test_an_accepted_request_that_is_lost_or_failed_is_a_breach(tmp_path):
             scene.rig.query(f"UPDATE requests SET {change} RETURNING id")
         return 0.0
 
-    found = breaches(tmp_path, Round((Kind("tamper", tamper),), 1, embedded=True))
+    found = breaches(tmp_path, Round((Kind("tamper", tamper),), 1, ("embedded",)))
     assert "was accepted under key cluster-0/0, and is not stored" in found
     assert "request another is stored under key cluster-0/0, and no client was told so" in found
     assert " is failed" in found

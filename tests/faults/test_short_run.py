@@ -1,7 +1,6 @@
 """Every kind of fault once, against real processes."""
 
 from bench.faults.campaign import Campaign
-from bench.faults.command import table
 
 
 def test_no_kind_of_fault_loses_a_request_or_breaks_the_ledger(tmp_path, postgres_server, redis_server):
@@ -10,7 +9,7 @@ def test_no_kind_of_fault_loses_a_request_or_breaks_the_ledger(tmp_path, postgre
     campaign.start()
     campaign.join()
     assert campaign.breaches == []
-    assert all(campaign.recoveries.values()), table(campaign)
+    assert all(campaign.recoveries.values()), campaign.tally().table()
     # The load was not idle.
     wanted = {"pod.placed", "pod.packed", "pod.deleted", "sandbox.allocated", "sandbox.deleted"}
     assert wanted <= campaign.events.keys()
