@@ -8,6 +8,7 @@ from models.labels import POD_GROUP, VOLCANO_TASK
 from models.specs import Frozen, Named, PodSpec, Resources
 
 INCOMPLETE = "GangIncomplete"  # the reason in the Waiting of a member whose gang no room would let start
+OVER_QUOTA = "GangOverQuota"  # and beside it, if an ElasticQuota is what stops the member
 
 
 class GangRule(Frozen, frozen=True):

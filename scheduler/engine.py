@@ -147,7 +147,7 @@ def simulated(
 def _proposal(state: ClusterState, config: Config) -> Proposal:
     from scheduler.packing.proposal import make_proposal  # slow to import, and most runs buy nothing
 
-    if any(not state.index.awaiting_packer.isdisjoint(each) for each in state.index.gangs.waiting.values()):
+    if state.index.has_gang_with_the_packer:
         from scheduler.controllers.gangs.proposing import propose_with_gangs
 
         return propose_with_gangs(Cycle(state, BEFORE_ANY_SEARCH, config.profile_of))

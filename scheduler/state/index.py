@@ -168,6 +168,10 @@ class ClusterIndex:
         self._table: NodeTable | None = None
         self._changed_nodes: set[str] = set()  # since the table was last asked for
 
+    @property
+    def has_gang_with_the_packer(self) -> bool:
+        return any(not self.awaiting_packer.isdisjoint(each) for each in self.gangs.waiting.values())
+
     def table(self, nodes: Mapping[str, Node]) -> NodeTable:
         """The nodes in name order, so that the first of several tied rows is the smallest name."""
         if self._table is None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from sortedcontainers import SortedList
 
 from models.disruption import Eviction, Nomination
+from models.gangs import OVER_QUOTA
 from models.quotas import ElasticQuota, Quota, ResourceQuota, Scope, charge
 from models.records import Pod, PriorityClass, Record
 from models.specs import PodSpec, Resources
@@ -47,6 +48,7 @@ class Book:
         self.nominated: set[str] = set()
         self.held: dict[Alike, SortedList[tuple[int, str]]] = {}  # by arrival
         self.held_back = Counter[str]()  # by quota
+        self.held_in_gangs = 0  # by its ElasticQuota; these are not parked, so they are in no other count
         self.waiting = 0
 
     @property
@@ -162,6 +164,8 @@ class QuotaIndex:
         book.waiting += sign
         if pod.waiting and pod.waiting.packing:
             (book.for_packer.add if sign > 0 else book.for_packer.discard)(pod.name)
+        elif pod.waiting and OVER_QUOTA in pod.waiting.reasons:
+            book.held_in_gangs += sign
         elif quota := pod.held_by:
             book.held_back[quota] += sign
             alike = Alike(quota, (*sorted(charge(spec).items()), Scope.of(spec), spec.priority))

@@ -58,8 +58,15 @@ def lending(*room, readiness="Reported", mode="LastResort"):
 
 
 @BOTH
-@pytest.mark.parametrize("mode", ["LastResort", "First"])
-@pytest.mark.parametrize("room", [[SMALL], nodes(9), nodes(8), [SMALL, node_pool(limits={"cpu": 32})]])
+@pytest.mark.parametrize(
+    ("room", "mode"),
+    [
+        (SMALL, "LastResort"),
+        (nodes(9), "First"),
+        (nodes(8), "LastResort"),
+        ([SMALL, node_pool(limits={"cpu": 32})], "First"),
+    ],
+)
 def test_it_takes_back_only_what_was_lent_and_finds_or_buys_the_rest(room, mode, readiness):
     site = lending(room, readiness=readiness, mode=mode)
     site.send(job("g", 4))

@@ -127,3 +127,16 @@ def test_it_gives_its_nodes_back_if_it_can_no_longer_preempt():
     site.configure(preemption="Never")
     site.run(MINUTE)
     assert (site.nodes, site.evicted) == ([], [])
+
+
+@pytest.mark.parametrize(("size", "kept"), [(3, True), (4, False)])
+def test_nodes_that_fall_empty_stay_until_the_packer_has_answered_a_waiting_gang(size, kept):
+    limited = node_pool(limits={"cpu": 12}, disruption={"consolidateAfter": "0s"})
+    site = Site(SMALL, limited, pods("old", 2, "4"))
+    site.run(2 * MINUTE)
+    ready = {each.name for each in site.nodes}
+    site.send(job("g", size))
+    site.run(MINUTE)
+    site.send(delete=["Pod/old-0", "Pod/old-1"])
+    site.run(5)
+    assert {each.name for each in site.nodes if not each.planned} == (ready if kept else set())

@@ -3,9 +3,28 @@
 import pytest
 
 from podstow import Client, Refused
-from tests.builders import elastic_quota, node, pod, pods, resource_quota, settings
+from tests.builders import elastic_quota, node, node_pool, pod, pods, resource_quota, settings
 from tests.cli.commands import podstow
+from tests.gangs.harness import job
+from tests.gangs.test_over_time import SMALL
 from tests.services import Service
+
+
+def a_gang_takes_back_quota_and_buys(client):
+    teams = elastic_quota("default", 16), elastic_quota("other", 16)
+    market = settings(preemption="LastResort", consolidation="Advise"), SMALL, node_pool(limits={"cpu": 28})
+    client.apply([*market, *teams, *pods("b", 5, "4", namespace="other")])
+    refused = client.apply([job("g", 4)])
+    assert (len(refused["unschedulable"]), refused["evictions"]) == (4, [])
+    member = refused["unschedulable"][0]["name"]
+    assert "ElasticQuota default/team" in client.explain("pod", member)["summary"]
+    assert [(each["held_back"], each["waiting"]) for each in client.quotas()] == [(4, 4), (0, 0)]
+
+    client.apply([node_pool(limits={"cpu": 32})])
+    explained = client.explain("pod", member)
+    assert "as a member of a gang" in explained["summary"]
+    assert "belongs to a gang, Job default/g" in str(client.explain("node", explained["node"]))
+    assert [each["used"] for each in client.quotas()] == [{"cpu": 16000}] * 2
 
 
 def test_use_borrowing_and_waiting_pods_are_listed_explained_and_verified(tmp_path):
@@ -32,5 +51,7 @@ def test_use_borrowing_and_waiting_pods_are_listed_explained_and_verified(tmp_pa
         assert len(client.apply([pod("owner", "2", namespace="b")])["evictions"]) == 2
         assert "b/owner" in client.explain("pod", "a/p-2")["summary"]
         assert list(client.quotas(at=listed[0]["revision"])) == listed != list(client.quotas())
+        with Client(service.url, cluster="gangs") as other:
+            a_gang_takes_back_quota_and_buys(other)
     for command in ("verify", "replay"):
         assert podstow(command, PODSTOW_DATABASE_URL=url).returncode == 0

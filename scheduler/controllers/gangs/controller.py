@@ -31,7 +31,7 @@ class Gangs(Controller):
 
     def wake_at(self) -> datetime | None:
         index = self._state.index.gangs
-        return earliest(index.deadlines, index.retries, index.reservations)
+        return earliest(index.deadlines, index.retries, index.reservations) if index else None
 
     def step(self) -> None:
         cycle, state, index = self._cycle, self._state, self._state.index.gangs

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from models.gangs import INCOMPLETE, title
+from models.gangs import INCOMPLETE, OVER_QUOTA, title
 from models.records import Pod, Waiting
 from scheduler.controllers.gangs.members import Members
 from scheduler.framework.cycle import Cycle
@@ -39,11 +39,11 @@ def postponement(gang: Members) -> str:
 
 
 def tell_obstacle(state: ClusterState, gang: Members, pods: list[Pod], obstacle: str) -> None:
-    waiting = Waiting(
-        f"0/{state.table.size} nodes are available: {obstacle}.", {INCOMPLETE: 1}, gang=gang.name
-    )
+    is_quota = gang.is_held_by_quota or pods is gang.over_quota
+    reasons = {INCOMPLETE: 1, OVER_QUOTA: 1} if is_quota else {INCOMPLETE: 1}
+    waiting = Waiting(f"0/{state.table.size} nodes are available: {obstacle}.", reasons, gang=gang.name)
     for pod in pods:
-        told = pod.waiting if pod.waiting and INCOMPLETE in pod.waiting.reasons else None
+        told = pod.waiting if pod.waiting and pod.waiting.reasons == reasons else None
         if not told or (len(pods) <= _MOST_RETOLD and told.verdict != waiting.verdict):
             state.put("pod.waiting", replace(pod, waiting=waiting), pod.request)
 

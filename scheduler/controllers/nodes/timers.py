@@ -1,10 +1,11 @@
 """What happens to bought nodes as time passes."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
 from models.disruption import Eviction, NodePoolPolicy, Nomination
+from models.gangs import Gang
 from models.headroom import Headroom
 from models.machines import MeasuredSize
 from models.records import Cluster, IdleNode, Node, NodePool, Pod, SetAside
@@ -15,6 +16,9 @@ from scheduler.state.bridging import consolidation
 from scheduler.state.index import earliest, pool_name
 from scheduler.state.journal import Reader
 from scheduler.state.node_pools import budgets_change_at, is_running, most_disrupted, node_pools
+
+# A gang holds nothing while the packer plans for it, and may be about to use a node that has fallen empty.
+_KEPT_FOR_A_GANG = timedelta(seconds=30)
 
 
 class Launches(Controller):
@@ -80,7 +84,7 @@ class Releaser(Controller):
                 touched.update(each.node for each in (before, event.record) if type(each) is Nomination)
             elif event.kind == "Eviction":
                 touched.update(each.target for each in (before, event.record) if type(each) is Eviction)
-            elif isinstance(event.record or before, NodePool | NodePoolPolicy | Cluster):
+            elif isinstance(event.record or before, NodePool | NodePoolPolicy | Cluster | Gang):
                 touched.update(state.all(IdleNode))
         nodes = state.all(Node)
         for name in sorted(name for name in touched if name and name in nodes):
@@ -107,6 +111,8 @@ class Releaser(Controller):
         if self._is_awaited(node) or node.is_closed:
             until = since
         elif (wait := self._pool(node).consolidate_after) is not None:
+            if state.index.has_gang_with_the_packer:
+                wait += _KEPT_FOR_A_GANG
             until = max(since + wait, kept_until(node) or since)
         state.put("node.idle", IdleNode(node.name, since, None if node.keep else until))
 

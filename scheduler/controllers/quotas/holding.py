@@ -4,7 +4,7 @@ A pod that is held back is parked: no placement, purchase or second look sees it
 at the pod's turn, in `turns`.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from heapq import merge
@@ -75,7 +75,7 @@ class Quotas(Controller):
     def __init__(self, cycle: Cycle) -> None:
         super().__init__(cycle)
         self._reader = Reader(cycle.state.journal)
-        self._let_go = Counter[Alike]()
+        self._let_go: dict[Alike, int] = {}
 
     def step(self) -> None:
         state, books = self._state, self._state.quotas.books
@@ -212,8 +212,9 @@ class Quotas(Controller):
         for alike, first in roomy:
             if first.name in going:
                 # If those let go earlier in this batch left the room, no node takes them. So try ever more.
-                going |= {pod.name: pod for pod in islice(self._members(alike, first), self._let_go[alike])}
-                self._let_go[alike] = 2 * self._let_go[alike] + 1
+                more = self._let_go.get(alike, 0)
+                going |= {pod.name: pod for pod in islice(self._members(alike, first), more)}
+                self._let_go[alike] = 2 * more + 1
         verdicts: _Verdicts = [(pod, None) for pod in going.values()]
         return verdicts + self._retold(groups, shares, verdicts, news)
 

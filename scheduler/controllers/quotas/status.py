@@ -40,7 +40,8 @@ class QuotaStatuses(Controller):
                 *(name for name, used in book.charged.items() if used and name != "pods"),
             }
             used = {name: book.charged[name] for name in sorted(named)}
-            yield QuotaUse("ElasticQuota", team.name, used, team.least, most, book.held_back[team.title])
+            held = book.held_back[team.title] + book.held_in_gangs
+            yield QuotaUse("ElasticQuota", team.name, used, team.least, most, held)
         for each in quotas.resource_quotas(namespace):
             yield QuotaUse(
                 "ResourceQuota", each.name, quotas.used(each), {}, each.hard, book.held_back[each.title]
