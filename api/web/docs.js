@@ -54,10 +54,17 @@ function fields(schema) {
   return [prose(schema.description), table(["Field", "Type", "Meaning"], rows) || h("p", typeOf(schema))];
 }
 
+/** The shapes that are written out inside a body's schema, each once. */
+function shapesIn(schema) {
+  const inner = [...(schema.anyOf ?? []), ...Object.values(schema.properties ?? {}), schema.items ?? []].flat();
+  const all = [...(schema.title && schema.properties ? [schema] : []), ...inner.flatMap(shapesIn)];
+  return [...new Map(all.map((shape) => [shape.title, shape])).values()];
+}
+
 function body({ description, content }) {
   const kinds = Object.entries(content).map(([type, { schema, example }]) => [
     h("p", h("code", type), ": ", typeOf(schema)),
-    schema.anyOf?.map((option) => [h("h3", option.title), fields(option)]),
+    shapesIn(schema).map((shape) => [h("h3", shape.title), fields(shape)]),
     example && h("pre", h("code", typeof example === "string" ? example : JSON.stringify(example, null, 2))),
   ]);
   return [h("h3", "Body"), prose(description), kinds];

@@ -1,8 +1,9 @@
 """Crowds and stalled clients, against a real server that may open only 256 files."""
 
+import asyncio
 import json
 import random
-import select
+import selectors
 import socket
 import sys
 import time
@@ -13,12 +14,13 @@ import pytest
 from fastapi import HTTPException
 
 from api.capacity import Slots, Warnings
+from bridge import health
 from ledger.db.database import Database
 from ledger.store.tokens import create_token, revoke_token
 from tests.api.cramped import DESCRIPTORS
 from tests.api.manifests import catalog, pack_window, pool, sandbox
 from tests.builders import node, pod
-from tests.servers import eventually
+from tests.servers import eventually, free_port
 from tests.services import ClusterClient, Service
 from tests.shared import ROOT
 
@@ -98,7 +100,10 @@ def status(client):
 
 
 def answered(clients):
-    return [client for client in clients if select.select([client], [], [], 0)[0]]
+    with selectors.DefaultSelector() as selector:
+        for client in clients:
+            selector.register(client, selectors.EVENT_READ)
+        return [key.fileobj for key, _ in selector.select(0)]
 
 
 def rest(client):
@@ -205,6 +210,22 @@ def test_a_client_that_stalls_is_closed_and_one_that_is_only_slow_is_not(served,
     idle.recv(4096)
     idle.sendall(probe.encode())
     assert status(idle) == 200
+
+
+def test_the_bridges_probe_port_closes_a_stalled_connection_too(monkeypatch):
+    monkeypatch.setattr(health, "_QUIET_SECONDS", 0.2)
+
+    async def stall(port, text):
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        with closing(writer):
+            writer.write(text)
+            return await asyncio.wait_for(reader.read(), 30)
+
+    async def replies(port):
+        async with health.serving(None, "127.0.0.1", port):
+            return await asyncio.gather(stall(port, b""), stall(port, b"GET /heal"))
+
+    assert asyncio.run(replies(free_port())) == [b"", b""]
 
 
 def test_endless_headers_are_cut_off(crowd):

@@ -133,6 +133,7 @@ def test_the_api_reference_shows_every_route_and_shape_from_this_host_alone(serv
     visit.page.goto(f"{served.url}/docs#submit_request")
     submit = visit.main.locator("#submit_request")
     expect(submit.locator("tr", has_text="Seconds to wait")).to_contain_text("at most 3600")
+    expect(submit.locator("h3")).to_have_text(["Body", "Changes", "Manifest", "Reference"])
     titles = visit.main.locator("summary code").all_text_contents()
     assert sorted(titles) == sorted([*routes, *document["components"]["schemas"]])
     assert not re.search(r"undefined|\[object ", visit.main.text_content())
