@@ -146,7 +146,7 @@ class Connection(HttpToolsProtocol):
             self._progress()  # the delay is ours
         elif is_late:
             doorman.capacity.warnings.add("Closed a connection that sent nothing, or only part of a request.")
-            self._dismiss(408, f"The request stalled for {doorman.stall_seconds} s.")
+            self._drop()  # our clients and the bridge retry after a hang-up, but would take a 408 as final
 
     def _dismiss(self, status: int, detail: str) -> None:
         """Say why, unless that could be taken for part of a reply, or for the reply to another request."""

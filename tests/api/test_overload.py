@@ -112,6 +112,16 @@ def rest(client):
         return reader.read()
 
 
+def drip(clients):
+    """Each sends its few bytes. Gives those that still could."""
+    left = {}
+    for client, drop in clients.items():
+        with suppress(ConnectionError):
+            client.sendall(drop)
+            left[client] = drop
+    return left
+
+
 def probes(service):
     return [service.http.get(path, timeout=10).status_code for path in ("/healthz", "/readyz")]
 
@@ -178,7 +188,11 @@ def test_a_client_that_stalls_is_closed_and_one_that_is_only_slow_is_not(served,
         "half a body": crowd.connect(crowd.head("POST", post, 100) + "{"),
         "half a second head": crowd.connect(probe + probe[:20]),
     }
-    dripping = [crowd.connect("GET /"), crowd.connect(crowd.head("POST", post, 10_000)), crowd.connect(probe)]
+    dripping = {
+        crowd.connect("GET /"): b"a",
+        crowd.connect(crowd.head("POST", post, 10_000)): b" ",
+        crowd.connect(probe): b"\r\n",
+    }
     refused = crowd.connect(f"POST {post} HTTP/1.1\r\nHost: x\r\nContent-Length: 100\r\n\r\n")
     deaf, reader = crowd.get(BULKY), crowd.get(BULKY)
     idle, waiter = crowd.connect(probe), crowd.get(served.unfinished)
@@ -190,17 +204,17 @@ def test_a_client_that_stalls_is_closed_and_one_that_is_only_slow_is_not(served,
         wanted = len(read) + 32 * 1024
         while len(read) < wanted:
             read += reader.recv(4096) or pytest.fail("the slow reader was cut off")
-        for client, drop in zip(dripping, (b"a", b" ", b"\r\n"), strict=True):
-            with suppress(ConnectionError):
-                client.sendall(drop)
+        dripping = drip(dripping)
     writer.sendall(body.encode())
 
     assert status(writer) == 202
     for name, client in stalled.items():
-        assert b"HTTP/1.1 408" in rest(client), name
-    for client in dripping:
-        with suppress(ConnectionResetError):
-            assert b"HTTP/1.1 408" in rest(client)
+        assert rest(client).count(b"HTTP/1.1 ") == (name == "half a second head"), name
+    for _ in range(100):
+        if not (dripping := drip(dripping)):
+            break
+        time.sleep(0.1)
+    assert not dripping
     assert rest(refused).count(b"HTTP/1.1 ") == 1
     eventually(lambda: "had stopped reading" in served.log())
     assert rest(deaf).count(b"\ndata: ") < BULKY_NODES
