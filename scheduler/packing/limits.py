@@ -11,7 +11,7 @@ from models.records import InstanceType, Node, Packing
 from models.specs import MAX_AMOUNT, Resources
 from scheduler.packing.charges import NO_LIMIT, PER_DOLLAR, Charges, Limit, charge, in_billionths
 from scheduler.packing.market import Market
-from scheduler.packing.wording import amount_text
+from scheduler.packing.wording import in_one_unit
 from scheduler.state import ClusterState
 from scheduler.state.index import pool_name
 from scheduler.state.table import ALL, Floats, Ints, Mask
@@ -184,7 +184,7 @@ class PurchaseLimits:
         if kind == "cost":
             allowed, free, needed = (f"{each / PER_DOLLAR:g}" for each in figures)
             return f"maxHourlyCost is {allowed}, {free} is left and a node for it costs {needed}"
-        allowed, free, needed = (amount_text(resource, each) for each in figures)
+        allowed, free, needed = in_one_unit(resource, *figures)
         return (
             f"NodePool {pool} limits {resource} to {allowed}, {free} is left and a node for it needs {needed}"
         )

@@ -7,7 +7,7 @@ from models.records import InstanceType, NodePool, Obstacle, SetAside
 from scheduler.packing.fitting import Fitting
 from scheduler.packing.limits import PurchaseLimits
 from scheduler.packing.offers import candidates, pool_rules
-from scheduler.packing.wording import amount_text
+from scheduler.packing.wording import in_one_unit
 from scheduler.placement.filters.node_affinity import NodeAffinity
 from scheduler.placement.filters.taints import TaintToleration
 from scheduler.state.classes import PodClass
@@ -121,12 +121,11 @@ def _shortfall(pod: PodClass, pool: NodePool, left: Mask, fitting: Fitting) -> s
         np.maximum(1 - fitting.room(name)[rows] / amount, 0) for name, amount in sorted(request.items())
     )
     nearest = int(rows[np.argmin(lacking)])
-    gaps = [
-        f"{amount_text(name, amount - free)} {name} (it has {amount_text(name, free)} for pods, "
-        f"and the pod needs {amount_text(name, amount)})"
-        for name, amount in sorted(request.items())
-        if (free := max(0, int(fitting.room(name)[nearest]))) < amount
-    ]
+    gaps = []
+    for name, amount in sorted(request.items()):
+        if (free := max(0, int(fitting.room(name)[nearest]))) < amount:
+            short, has, needs = in_one_unit(name, amount - free, free, amount)
+            gaps.append(f"{short} {name} (it has {has} for pods, and the pod needs {needs})")
     type_name = fitting.market.offers[nearest].type.name
     size = measured_size(fitting.state, pool, type_name)
     source = f" as measured on node {size.node}" if size and size.allocatable.keys() & request.keys() else ""

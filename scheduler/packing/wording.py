@@ -5,14 +5,21 @@ from collections.abc import Mapping
 _BINARY = (("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**10))
 
 
-def amount_text(resource: str, amount: int) -> str:
+def in_one_unit(resource: str, *amounts: int) -> list[str]:
+    """Amounts that one sentence compares: CPU in cores, bytes in the largest unit that tells them apart."""
     if resource == "cpu":
-        return f"{amount}m" if amount % 1000 else str(amount // 1000)
-    if amount and (resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")):
+        return [_trimmed(f"{each // 1000}.{each % 1000:03}") for each in amounts]
+    if resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-"):
+        least = min(filter(None, amounts), default=0)
         for unit, size in _BINARY:
-            if amount >= size:
-                return f"{amount / size:.2f}".rstrip("0").rstrip(".") + unit
-    return str(amount)
+            texts = [_trimmed(f"{each / size:.2f}") + unit for each in amounts]
+            if least >= size and len(set(texts)) == len(set(amounts)):
+                return texts
+    return [str(each) for each in amounts]
+
+
+def _trimmed(decimal: str) -> str:
+    return decimal.rstrip("0").rstrip(".")
 
 
 def shortfall_text(real: Mapping[str, int], listed: Mapping[str, int]) -> str:
@@ -20,7 +27,6 @@ def shortfall_text(real: Mapping[str, int], listed: Mapping[str, int]) -> str:
     parts = []
     for name, amount in sorted(listed.items()):
         if (has := real.get(name, 0)) < amount:
-            texts = amount_text(name, has), amount_text(name, amount)
-            less, more = texts if texts[0] != texts[1] else (str(has), str(amount))
+            less, more = in_one_unit(name, has, amount)
             parts.append(f"{less} {name}, not {more}")
     return "; ".join(parts)

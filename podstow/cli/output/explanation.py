@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 
 from podstow.cli.output.report import Report
-from podstow.cli.output.words import amount, count, moment, price, profile
+from podstow.cli.output.words import amount, count, in_one_unit, moment, price, profile
 from podstow.client.explanations import (
     AnyExplanation,
     Bought,
     Contender,
+    Lack,
     MoveAccount,
     Nearest,
     NodeExplanation,
@@ -125,12 +126,13 @@ def _wait(report: Report, wait: Wait) -> None:
         report.fact("Buying", wait["refusal"] or "The packer has yet to answer.")
 
 
+def _lack(lack: Lack) -> str:
+    short, free = in_one_unit(lack["resource"], lack["short"], max(0, lack["free"]))
+    return f"{short} {lack['resource']} ({free} free)"
+
+
 def _nearest(nearest: Nearest) -> str:
-    lacks = " and ".join(
-        f"{amount(lack['resource'], lack['short'])} {lack['resource']} "
-        f"({amount(lack['resource'], max(0, lack['free']))} free)"
-        for lack in nearest["lacks"]
-    )
+    lacks = " and ".join(map(_lack, nearest["lacks"]))
     room = f"lacks {lacks}" if lacks else "has room"
     rules = f", {'and' if lacks else 'but'} is ruled out: " if nearest["objections"] else ""
     return f"{nearest['node']} {room}{rules}{'; '.join(nearest['objections'])}"

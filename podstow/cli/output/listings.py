@@ -12,7 +12,7 @@ from models.labels import CAPACITY_TYPE
 from podstow.cli.output import sections
 from podstow.cli.output.moves import HEADERS, move_row
 from podstow.cli.output.report import Report
-from podstow.cli.output.words import amount, count, moment, price, share
+from podstow.cli.output.words import amount, count, in_one_unit, moment, price, share
 
 Entry = TypeVar("Entry", bound=Mapping[str, Any])
 
@@ -131,7 +131,8 @@ def quotas(report: Report, items: Iterable[shapes.QuotaItem]) -> None:
         quota, number, key = line
         resource = key.removeprefix("requests.").removeprefix("limits.")
         sides = quota["used"], quota["min"], quota["max"], quota["borrowed"]
-        amounts = [amount(resource, side[key]) if key in side else "" for side in sides]
+        texts = in_one_unit(resource, *(side.get(key, 0) for side in sides))
+        amounts = [text if key in side else "" for side, text in zip(sides, texts, strict=True)]
         if number:
             return ["", "", key, *amounts, "", ""]
         return [

@@ -37,12 +37,20 @@ def amount(resource: str, units: int) -> str:
     return f"{units:,}"
 
 
+def in_one_unit(resource: str, *parts: int) -> list[str]:
+    """Amounts that are read side by side, in the unit that suits the least of them."""
+    if not _in_bytes(resource):
+        return [amount(resource, part) for part in parts]
+    power = _power(min(filter(None, parts), default=0))
+    return [f"{_trimmed(part / 1024**power, 1)} {BYTE_UNITS[power]}" for part in parts]
+
+
 def share(resource: str, used: int | None, whole: int) -> str:
     """Such as "1.5/16 GiB": both amounts in the unit that suits the whole."""
     parts = [whole] if used is None else [used, whole]
     if not _in_bytes(resource):
         return "/".join(amount(resource, part) for part in parts)
-    power = max(0, min((max(parts).bit_length() - 1) // 10, len(BYTE_UNITS) - 1))
+    power = _power(max(parts))
     return "/".join(_trimmed(part / 1024**power, 1) for part in parts) + f" {BYTE_UNITS[power]}"
 
 
@@ -59,6 +67,10 @@ def moment(text: str) -> str:
 
 def _in_bytes(resource: str) -> bool:
     return resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")
+
+
+def _power(size: int) -> int:
+    return max(0, min((size.bit_length() - 1) // 10, len(BYTE_UNITS) - 1))
 
 
 def _trimmed(number: float, decimals: int) -> str:
