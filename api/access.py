@@ -30,10 +30,6 @@ _FOR_CLAIMS = re.compile(
 )
 _READING = ("GET", "HEAD")
 _CALLER = "podstow.caller"
-_HOW_TO_MAKE = (
-    "Make one where the service runs, with `podstow token create NAME --access write --all-clusters`, "
-    "and send it as `Authorization: Bearer TOKEN`."
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,23 +122,23 @@ class Guard:
         scheme, _, secret = headers.get("authorization", "").partition(" ")
         token = None
         if scheme.lower() == "bearer":
-            token = await self._find(secret.strip())
+            token = await self._find(secret.strip(), scope["method"])
             _authorize(token, scope["method"], scope["path"])
         elif self._keyring.by_digest:
-            raise _unauthorized(f"This service needs a token. {_HOW_TO_MAKE}")
+            raise _unauthorized(f"This service needs a token. {_how_to_make(scope['method'])}")
         elif cause := why_not_local((scope.get("client") or [""])[0], headers):
             detail = f"Until a token is made, Podstow serves only programs on its own machine, and {cause}."
-            raise HTTPException(403, f"{detail} {_HOW_TO_MAKE}")
+            raise HTTPException(403, f"{detail} {_how_to_make(scope['method'])}")
         scope[_CALLER] = _Caller(token)
         return token
 
-    async def _find(self, secret: str) -> Token:
+    async def _find(self, secret: str, method: str) -> Token:
         digest = digest_of(secret)
         if digest not in self._keyring.by_digest:
             await self._keyring.catch_up(0)  # it may have been made a moment ago
         token = self._keyring.by_digest.get(digest)
         if token is None:
-            raise _unauthorized(f"This service does not know the token. {_HOW_TO_MAKE}")
+            raise _unauthorized(f"This service does not know the token. {_how_to_make(method)}")
         _check_not_revoked(self._keyring, token)
         return token
 
@@ -163,6 +159,15 @@ class Guard:
                 await send(message)
 
         return checked
+
+
+def _how_to_make(method: str) -> str:
+    """It asks for no more access than the call needs."""
+    access = "read" if method in _READING else "write"
+    return (
+        f"Make one where the service runs, with `podstow token create NAME --access {access} "
+        "--cluster CLUSTER`, and send it as `Authorization: Bearer TOKEN`."
+    )
 
 
 def _is_open(path: str) -> bool:
