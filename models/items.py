@@ -189,6 +189,7 @@ class NodeItem(TypedDict):
     closed: bool  # it takes no new pod, since it is in a move or interrupted
     move: str | None  # the move that is emptying it
     interrupted: bool
+    capacity_type: str | None  # such as spot or on-demand, by its labels
 
 
 class MovedNodeItem(TypedDict):
@@ -350,6 +351,7 @@ class ClusterStatus(TypedDict):
     done: int
     failed: int
     pending_pods: int
+    short_sandboxes: int  # those that lack pods, or have yet to get a pool
     hourly_cost: float
     moves: MoveFigures
     pools: list[PoolFigures]

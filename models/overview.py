@@ -5,7 +5,7 @@ from typing import Literal
 # pydantic reads typing.TypedDict only from Python 3.12 on.
 from typing_extensions import TypedDict
 
-from models.items import MoveItem
+from models.items import MoveItem, PoolItem
 from models.results import RunnerUp
 
 
@@ -27,6 +27,7 @@ class NodeMap(TypedDict):
     node_pool: list[str | None]
     instance_type: list[str | None]
     zone: list[str | None]
+    capacity_type: list[str | None]
     price: list[float | None]
     resources: dict[str, ResourceColumns]
 
@@ -61,6 +62,14 @@ class DrawnPacking(TypedDict):
     boxes: list[Box]
 
 
+class Unlisted(TypedDict):
+    """A plan's packings that are on other pages, with the nodes that they still have."""
+
+    packings: int
+    nodes: int
+    cost: float
+
+
 class Plan(TypedDict):
     """One answer of the packer. The cost, bound and pods are as they were when it was bought."""
 
@@ -71,6 +80,7 @@ class Plan(TypedDict):
     cost: float
     lower_bound: float | None
     packings: list[DrawnPacking]
+    unlisted: Unlisted
 
 
 class Plans(TypedDict):
@@ -108,6 +118,30 @@ class WaitingGroups(TypedDict):
     pods: int
     sandboxes: int
     groups: list[WaitingGroup]
+
+
+# Only a warm pod can be handed out. One that is leaving has finished, or is being evicted or deleted.
+PodState = Literal["held", "recycling", "warm", "starting", "waiting", "leaving"]
+
+
+class PoolPod(TypedDict):
+    name: str
+    node: str | None
+    holder: str | None  # the sandbox
+
+
+class PodsInState(TypedDict):
+    """`pods` has the first few by name."""
+
+    state: PodState
+    count: int
+    pods: list[PoolPod]
+
+
+class PoolPods(TypedDict):
+    revision: int
+    pool: PoolItem
+    states: list[PodsInState]
 
 
 class LatestMoves(TypedDict):

@@ -17,5 +17,13 @@ _SPOT_LABELS = {
 def usual_labels(node: Node) -> Labels:
     """Its labels, with the type, zone and capacity type under the names that a catalog uses."""
     found = {key: node.labels[old] for key, old in _OLD_NAMES.items() if old in node.labels}
-    capacity_type = "on-demand" if _SPOT_LABELS.isdisjoint(node.labels.items()) else "spot"
-    return found | {CAPACITY_TYPE: capacity_type} | node.labels
+    return found | {CAPACITY_TYPE: capacity_type_of(node.labels) or "on-demand"} | node.labels
+
+
+def capacity_type_of(labels: Labels) -> str | None:
+    """None for a node that names no instance type either, and so may be in no cloud."""
+    if CAPACITY_TYPE in labels:
+        return labels[CAPACITY_TYPE]
+    if not _SPOT_LABELS.isdisjoint(labels.items()):
+        return "spot"
+    return "on-demand" if INSTANCE_TYPE in labels else None

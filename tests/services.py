@@ -138,7 +138,7 @@ class ClusterClient:
         assert answer.json()["status"] == "done", answer.text + self.service.log()
         return answer.json()["result"]
 
-    def get(self, name, **query):
+    def get(self, name, /, **query):
         return self.service.http.get(f"{self.path}/{name}", params=query)
 
     def items(self, name, **query):

@@ -11,10 +11,11 @@ from api.parameters import ClusterName, Options
 from api.replies import refusals, reply
 from ledger.audit.moves import latest_moves
 from ledger.audit.overview.nodes import read_node_map, read_plans
+from ledger.audit.overview.pools import read_pool_pods
 from ledger.audit.overview.search import find_names
 from ledger.audit.overview.waiting import read_waiting
 from ledger.audit.paging import View, open_view
-from models.overview import LatestMoves, Matches, NodeMap, Plans, WaitingGroups
+from models.overview import LatestMoves, Matches, NodeMap, Plans, PoolPods, WaitingGroups
 from tasks.intake import check_names
 
 router = APIRouter(
@@ -32,6 +33,10 @@ class SearchOptions(Options):
         "", max_length=600, pattern=r"^[^\x00]*$", description="How the name, or `namespace/name`, begins."
     )
     limit: int = Field(20, ge=1, le=100, description="The most matches of each kind.")
+
+
+class PoolOptions(Options):
+    name: str = Field(max_length=600, pattern=r"^[^\x00]*$", description="The pool, as `namespace/name`.")
 
 
 @router.get("/nodes", response_model=NodeMap)
@@ -52,6 +57,14 @@ async def drawn_packings(
 async def waiting_groups(request: Request, cluster: ClusterName, _: Annotated[Options, Query()]) -> Response:
     """The pods without a node and the sandboxes that lack pods, grouped by reason."""
     return await _summary(request, cluster, read_waiting)
+
+
+@router.get("/pool", response_model=PoolPods)
+async def pool_pods(
+    request: Request, cluster: ClusterName, options: Annotated[PoolOptions, Query()]
+) -> Response:
+    """A pool's pods by what they are doing, and the sandbox that holds each."""
+    return await _summary(request, cluster, lambda view: read_pool_pods(view, options.name))
 
 
 @router.get("/moves", response_model=LatestMoves)

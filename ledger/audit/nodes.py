@@ -12,6 +12,7 @@ from ledger.audit.paging import Key, Slice, View, by_name, cut
 from models.items import NodeItem, PackingItem
 from models.results import PackedNode, runner_up
 from models.tables import nodes, packings, pods, specs
+from models.usual_labels import capacity_type_of
 
 
 @dataclass(slots=True)
@@ -48,6 +49,7 @@ def list_nodes(view: View, after: Key, limit: int) -> Slice[NodeItem]:
             closed=bool(_purchase(row).get("retiring") or _purchase(row).get("interrupted")),
             move=_purchase(row).get("retiring"),
             interrupted=_purchase(row).get("interrupted", False),
+            capacity_type=capacity_type_of(row.labels),
         )
         for row in rows
     ]

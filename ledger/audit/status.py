@@ -38,6 +38,8 @@ _CLUSTERS = Statement(
         (SELECT count(*) FROM pods o
          WHERE o.cluster_id = c.id AND o.node IS NULL AND o.until_revision IS NULL AND o.phase IS NULL
         ) AS pending,
+        (SELECT count(*) FROM sandboxes b
+         WHERE b.cluster_id = c.id AND b.until_revision IS NULL AND b.message IS NOT NULL) AS short,
         (SELECT sum(n.price) FROM nodes n WHERE n.cluster_id = c.id AND n.until_revision IS NULL) AS cost,
         (SELECT count(*) {_MOVES} = 'Moving') AS moving,
         (SELECT sum(m.saving) {_MOVES} = 'Moving') AS moving_saving,
@@ -91,6 +93,7 @@ def read_status(connection: Connection, visible: Collection[str] | None) -> Serv
                 done=outcomes[row.id, "done"],
                 failed=outcomes[row.id, "failed"] + outcomes[row.id, UNBATCHED] + row.unbatched,
                 pending_pods=row.pending,
+                short_sandboxes=row.short,
                 hourly_cost=round(row.cost or 0.0, 9),
                 moves=_moves(row, ended[row.id]),
                 pools=pools[row.id],

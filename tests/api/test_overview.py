@@ -6,11 +6,11 @@ from collections import Counter
 import pytest
 
 from tests.api.manifests import catalog, pack_window, pool, reference, sandbox
-from tests.builders import daemon_set, instance_type, node, node_pool, pod, pods
+from tests.builders import daemon_set, instance_type, node, node_pool, pod, pods, settings
 from tests.generated import random_market, random_nodes, random_pods
 
 
-def summary(cluster, name, **query):
+def summary(cluster, name, /, **query):
     answer = cluster.get(f"overview/{name}", **query)
     assert answer.status_code == 200, answer.text
     return answer.json()
@@ -24,7 +24,7 @@ def test_the_summaries_agree_with_the_lists(cluster, seed):
 
     columns, listed = summary(cluster, "nodes"), cluster.items("nodes")
     assert columns["names"] == [each["name"] for each in listed]
-    for field in ("planned", "unschedulable", "pods", "price", "instance_type", "node_pool"):
+    for field in ("planned", "unschedulable", "pods", "price", "instance_type", "node_pool", "capacity_type"):
         assert columns[field] == [each[field] for each in listed]
     assert {"cpu", "memory", "pods"} <= columns["resources"].keys()
     for resource, amounts in columns["resources"].items():
@@ -54,6 +54,30 @@ def test_packings_come_newest_first_and_page(cluster):
     pages = [summary(cluster, "packings", limit=1, offset=offset) for offset in range(3)]
     assert [[plan["cost"] for plan in page["plans"]] for page in pages] == [[3], [0.5], []]
     assert {page["total"] for page in pages} == {2}
+
+
+@pytest.mark.parametrize("readiness", ["Assumed", "Reported"])
+def test_the_states_of_a_pools_pods_agree_with_its_counts(cluster, readiness):
+    def states():
+        found = {each["state"]: each for each in summary(cluster, "pool", name="default/p")["states"]}
+        counts = Counter({state: each["count"] for state, each in found.items()})
+        [listed] = cluster.items("pools")
+        assert counts["held"] + counts["recycling"] == listed["allocated"]
+        assert counts["warm"] == listed["available"]
+        holders = {each["name"]: each["holder"] for each in found.get("held", {"pods": []})["pods"]}
+        assert holders == {pod: box["sandbox"] for box in cluster.items("allocations") for pod in box["pods"]}
+        return counts
+
+    restarting = pool("p", 5)
+    restarting["spec"] |= {"recycleStrategy": {"type": "Restart"}, "scaleStrategy": {"maxUnavailable": 5}}
+    cluster.send(settings(readiness=readiness), node("a", "40m"), restarting)
+    cluster.send(sandbox("one", "p"), sandbox("two", "p", 2))
+    if readiness == "Reported":
+        assert states() == {"starting": 4, "waiting": 1}
+    else:
+        assert states() == {"held": 3, "warm": 1, "waiting": 1}
+    cluster.send(delete=[reference("BatchSandbox", "two")])
+    assert states().total() == 5
 
 
 def test_messages_that_differ_only_in_numbers_are_one_reason(cluster):

@@ -9,10 +9,11 @@ from sqlalchemy import func, select
 
 from ledger.audit.paging import View
 from models.labels import INSTANCE_TYPE, NODE_POOL, ZONE
-from models.overview import Box, DrawnPacking, NodeMap, Plan, Plans, ResourceColumns, Tenants
+from models.overview import Box, DrawnPacking, NodeMap, Plan, Plans, ResourceColumns, Tenants, Unlisted
 from models.results import runner_up
 from models.specs import Resources
 from models.tables import nodes, packings, pods, specs
+from models.usual_labels import capacity_type_of
 
 BOXES_PER_PACKING = 60
 
@@ -60,6 +61,7 @@ def read_node_map(view: View) -> NodeMap:
         node_pool=[row.node_pool or row.labels.get(NODE_POOL) for row in rows],
         instance_type=[row.instance_type or row.labels.get(INSTANCE_TYPE) for row in rows],
         zone=[row.labels.get(ZONE) for row in rows],
+        capacity_type=[capacity_type_of(row.labels) for row in rows],
         price=[row.price for row in rows],
         resources={
             name: ResourceColumns(
@@ -89,6 +91,7 @@ def read_plans(view: View, offset: int, limit: int) -> Plans:
     for node in sorted(bought, key=lambda node: node.name):
         members[node.packing].append(node)
     times = view.times({row.rest["revision"] for row in rows})
+    unlisted = _unlisted(view, rows)
     plans: dict[int, Plan] = {}
     for row in rows:
         revision = row.rest["revision"]
@@ -100,9 +103,26 @@ def read_plans(view: View, offset: int, limit: int) -> Plans:
             cost=row.plan_cost,
             lower_bound=row.lower_bound,
             packings=[],
+            unlisted=unlisted[revision],
         )
         plans.setdefault(revision, plan)["packings"].append(_packing(row, members[row.name], loads))
     return Plans(revision=view.revision, total=total, plans=list(plans.values()))
+
+
+def _unlisted(view: View, listed: Sequence[Any]) -> dict[int, Unlisted]:
+    """By the revision of each plan that has a packing among those listed."""
+    found = {row.rest["revision"]: Unlisted(packings=0, nodes=0, cost=0.0) for row in listed}
+    names, bought_at = {row.name for row in listed}, packings.c.rest["revision"].as_integer()
+    query = select(*packings.c["name", "price"], bought_at.label("revision"))
+    siblings = view.connection.execute(query.where(view.holds(packings), bought_at.in_(found)))
+    others = {row.name: row for row in siblings if row.name not in names}
+    counted = select(nodes.c.packing, func.count()).where(view.holds(nodes)).group_by(nodes.c.packing)
+    for name, count in view.lookup(counted, nodes.c.packing, others):
+        part = found[others[name].revision]
+        part["packings"] += 1
+        part["nodes"] += count
+        part["cost"] = round(part["cost"] + count * others[name].price, 9)
+    return found
 
 
 def _packing(row: Any, members: Sequence[Any], loads: dict[str, _Load]) -> DrawnPacking:

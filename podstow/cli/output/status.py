@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from podstow.cli.output.report import Report
-from podstow.cli.output.words import price
+from podstow.cli.output.words import count, price
 from podstow.client.replies import ClusterStatus, Distribution, QueueStatus, ServiceStatus
 
 
@@ -26,6 +26,9 @@ def status_report(status: ServiceStatus, all_rows: bool) -> Report:
     clusters = sorted(status["clusters"], key=lambda each: (-each["queued"], -each["pending_pods"]))
     headers = ["Cluster", ">Revision", ">Queued", ">Done", ">Failed", ">Pending pods", ">Hourly cost"]
     report.table(headers, clusters, _cluster_row)
+    for cluster in clusters:
+        if short := cluster.get("short_sandboxes"):  # a service of version 1 does not send it
+            report.line(f"{cluster['name']} has {count(short, 'sandbox')} short of pods.", "yellow")
     if not clusters:
         report.line("There are no clusters.")
     return report
