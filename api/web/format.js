@@ -33,16 +33,30 @@ export function byImportance(resources) {
   return resources.toSorted((a, b) => place(a) - place(b));
 }
 
+/** How to write amounts of about this size: [a function that gives the figure, the unit]. */
+function scale(resource, size) {
+  if (resource === "cpu") {
+    const digits = size >= 100_000 ? toOneDecimal : toThreeDecimals;
+    return [(each) => digits(each / 1000), " cores"];
+  }
+  if (!/^(memory$|ephemeral-storage$|hugepages-)/.test(resource)) return [number, ""];
+  const power = Math.min(Math.floor(Math.log2(size || 1) / 10), BYTE_UNITS.length - 1);
+  return [(each) => toOneDecimal(each / 1024 ** power), ` ${BYTE_UNITS[power]}`];
+}
+
+const withUnit = (figures, unit) => `${figures.join(" of ")}${unit}`.replace(/(?<=^1| 1) cores/, " core");
+
 /** Such as "1.5 of 16 GiB": every amount in the unit that suits the last. */
 export function amount(resource, ...amounts) {
-  const whole = amounts.at(-1);
-  if (resource === "cpu") {
-    const digits = whole >= 100_000 ? toOneDecimal : toThreeDecimals;
-    return `${amounts.map((each) => digits(each / 1000)).join(" of ")} ${whole === 1000 ? "core" : "cores"}`;
-  }
-  if (!/^(memory$|ephemeral-storage$|hugepages-)/.test(resource)) return amounts.map(number).join(" of ");
-  const power = Math.min(Math.floor(Math.log2(whole || 1) / 10), BYTE_UNITS.length - 1);
-  return `${amounts.map((each) => toOneDecimal(each / 1024 ** power)).join(" of ")} ${BYTE_UNITS[power]}`;
+  const [figure, unit] = scale(resource, amounts.at(-1));
+  return withUnit(amounts.map(figure), unit);
+}
+
+/** Amounts that stand side by side, in the unit that suits the least. One that is not given is "". */
+export function inOneUnit(resource, ...amounts) {
+  const given = amounts.filter((each) => each > 0);
+  const [figure, unit] = scale(resource, given.length && Math.min(...given));
+  return amounts.map((each) => (each === undefined ? "" : withUnit([figure(each)], unit)));
 }
 
 export function requests(amounts) {

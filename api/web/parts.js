@@ -2,6 +2,8 @@
 
 import { addressOf, addressWith } from "./address.js";
 import { h } from "./dom.js";
+import { amount, byImportance, percent, resourceTitle } from "./format.js";
+
 
 export const card = (title, aside, ...body) =>
   h("section.card", h("div.row.apart", h("h2", title), aside), body);
@@ -28,32 +30,29 @@ export function facts(pairs) {
   );
 }
 
-/** A column is a title, or [title, class]. */
+/** A column is a title, or [title, class]. On a phone, a row of many columns is stacked under its titles. */
 export function table(columns, rows) {
   const heads = columns.map((column) => [column].flat());
-  const cells = (name, values) =>
-    h(
-      "tr",
-      values.map((value, i) => h(`${name}.${heads[i][1] ?? ""}`, value)),
-    );
-  const head = h(
-    "thead",
-    cells(
-      "th",
-      heads.map(([title]) => title),
-    ),
-  );
-  return h(
-    "div.scroll",
-    h(
-      "table",
-      head,
-      h(
-        "tbody",
-        rows.map((row) => cells("td", row)),
-      ),
-    ),
-  );
+  const titles = heads.map(([title]) => title);
+  // A phone has room for three columns, of which two may be words.
+  const crowded = titles.filter(Boolean).length > 3 || heads.filter(([, kind]) => !kind).length > 2;
+  const stacks = crowded && titles.every((title) => typeof title === "string");
+  const cell = (name) => (value, i) =>
+    h(`${name}.${heads[i][1] ?? ""}`, { "data-title": stacks && i > 0 && (titles[i] || null) }, value);
+  const head = h("thead", h("tr", titles.map(cell("th"))));
+  const body = rows.map((row) => h("tr", row.map(cell("td"))));
+  return h("div.scroll", h(stacks ? "table.stacks" : "table", head, h("tbody", body)));
+}
+
+/** How much of each resource is requested. `amountsOf` gives [requested, allocatable]. */
+export function fullnessMeters(resources, amountsOf) {
+  const line = (resource) => {
+    const [used, whole] = amountsOf(resource);
+    const figures = [h("small", amount(resource, used, whole), "\u2002"), h("b", percent(used / whole))];
+    const words = h("div.row.apart", resourceTitle(resource), h("span", figures));
+    return whole > 0 && h("li", words, meter([used / whole, "main"]));
+  };
+  return h("ul.meters", byImportance(resources).map(line));
 }
 
 /** Each part is [share of the whole, colour]. The figures stand beside it, so it is only a picture. */

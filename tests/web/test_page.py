@@ -4,37 +4,29 @@ It is all one module, since an open Playwright runs an event loop that no other 
 """
 
 import re
-from datetime import timedelta
+import signal
 
 import pytest
 from playwright.sync_api import expect
 
-from ledger.db.database import Database
-from ledger.db.schema import migrate
 from tests.api.manifests import catalog, pack_window, pool, reference, sandbox
-from tests.builders import manifest, node, node_pool, pod, pods, resource_quota, settings, workload
-from tests.ledger.fleets import Wasteful
-from tests.servers import eventually
+from tests.builders import (
+    instance_type,
+    manifest,
+    node,
+    node_pool,
+    pod,
+    settings,
+    workload,
+)
+from tests.servers import RedisServer, eventually
 from tests.services import ClusterClient, Service, podstow
-from tests.web.browser import chromium
+from tests.web.browser import PATIENCE_MS, Visit, chromium
+from tests.web.clusters import VIEWS, days_ago, open_shop, write_history
 
-PATIENCE_MS = 60_000
 MARKUP = "<img src=x onerror=alert(1)>"
-# Every name in the cluster holds "zz", and each view is listed with one that it must show.
-VIEWS = {
-    "": "zone-zz",
-    "/packings": "type-zz",
-    "/pools": "default/pool-zz",
-    "/waiting": "default/huge-zz",
-    "/quotas": "default/quota-zz",
-    "/spend?by=instance_type": "type-zz",
-    "?q=default": "default/web-zz",
-    "/pod?name=default/web-zz": "half-zz",
-    "/pod?name=default/huge-zz": "default/huge-zz",
-    "/pod?name=default/job-zz-0": "type-zz",
-    "/node?name=full-zz": "full-zz",
-    "/sandbox?name=default/box-zz": "default/pool-zz",
-}
+PHONE = {"viewport": {"width": 390, "height": 700}, "has_touch": True}
+on_a_phone = pytest.mark.parametrize("visit", [PHONE], indirect=True, ids=["phone"])
 
 expect.set_options(timeout=PATIENCE_MS)
 
@@ -46,73 +38,29 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def served(browser, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("web")
-    # Written before the service starts, since a search for moves waits for a pause in the changes.
-    database = Database(f"sqlite:///{folder / 'podstow.db'}")
-    migrate(database)
-    Wasteful(database, "thrifty", timedelta(minutes=2)).consolidate()
-    moving = Wasteful(database, "moving", timedelta(minutes=2), "-zz")
-    moving.search("Act")
-    database.dispose()
-    with Service(folder) as service:
-        shop = ClusterClient(service, "shop")
-        nodes = [node(f"{name}-zz", zone="zone-zz") for name in ("full", "half", "spare")]
-        tenants = [pod("fixed-zz", "4", "1Gi", on="full-zz"), pod("small-zz", "1", "7Gi", on="half-zz")]
-        shop.send(
-            pack_window(),
-            *nodes,
-            *tenants,
-            node("closed-zz", unschedulable=True),
-            pod("old-zz", on="spare-zz"),
-        )
-        shop.send(
-            resource_quota({"pods": 50}, "quota-zz"),
-            pod("web-zz", "1", nodeSelector={"kubernetes.io/hostname": "half-zz"}),
-        )
-        shop.send(pool("pool-zz", 3), sandbox("box-zz", "*", 2), delete=[reference("Pod", "old-zz")])
-        offer = catalog() | {"metadata": {"name": "type-zz"}}
-        jobs = pods("job-zz", 3, "2", nodeSelector={"tier": "batch"})
-        shop.send(offer, node_pool("batch-zz", labels={"tier": "batch"}), *jobs, pod("huge-zz", "64"))
+def served(browser, postgres_server, tmp_path_factory):
+    """As in production, on PostgreSQL with Redis. Most tests use this one."""
+    url = postgres_server.new_ledger()
+    write_history(url)
+    with RedisServer() as redis, Service(tmp_path_factory.mktemp("web"), url, redis.url) as service:
+        open_shop(service)
+        yield service
+    postgres_server.drop_database(url)
+
+
+@pytest.fixture(scope="module")
+def embedded(browser, tmp_path_factory):
+    """On SQLite, where one test opens every view. The page itself is the same on both."""
+    service = Service(tmp_path_factory.mktemp("embedded"))
+    write_history(service.database_url)
+    with service:
+        open_shop(service)
         yield service
 
 
-class Visit:
-    """One tab. It notes all that the page complains of and every address that it asks for."""
-
-    def __init__(self, browser):
-        self.context = browser.new_context()
-        # The page is drawn again on each new minute, which would fall between two steps now and then.
-        self.context.add_init_script("Date.now = () => 0")
-        self.page = self.context.new_page()
-        self.page.set_default_timeout(PATIENCE_MS)
-        self.main = self.page.locator("main")
-        self.complaints, self.addresses, self.base = [], [], None
-        self.page.on("console", lambda message: self.complaints.append(message.text))
-        self.page.on("pageerror", lambda error: self.complaints.append(str(error)))
-        self.page.on("request", lambda request: self.addresses.append(request.url))
-
-    def open(self, base, place=""):
-        self.base = base
-        self.page.goto(f"{base}/#/{place}")
-
-    def link(self, name):
-        return self.main.get_by_role("link", name=name).first
-
-    def cell(self, name):
-        return self.main.locator(f'.cells a[aria-label^="{name},"]')
-
-    def rows(self):
-        return [row.locator("td").all_inner_texts() for row in self.main.locator("tbody tr").all()]
-
-    def excuse(self, words):
-        """Chromium reports every refused request itself."""
-        self.complaints = [each for each in self.complaints if not re.search(words, each)]
-
-
 @pytest.fixture
-def visit(browser):
-    visit = Visit(browser)
+def visit(browser, request):
+    visit = Visit(browser, **getattr(request, "param", {}))
     yield visit
     visit.context.close()
     assert visit.complaints == []
@@ -122,7 +70,8 @@ def visit(browser):
 def test_the_first_page_has_each_clusters_backlog_and_spend_and_the_workers(served, visit):
     visit.open(served.url)
     row = visit.main.locator("tr", has_text="shop")
-    expect(row.locator("td")).to_have_text(["shop", "0", "4", "0", "1", re.compile(r"^\d\.\d+$"), "1.00", ""])
+    spent = re.compile(r"^\d\.\d+$")
+    expect(row.locator("td")).to_have_text(["shop", "0", "4", "0", "1", "0", spent, "1.00", ""])
     expect(visit.main.locator(".tiles div", has_text="Workers that decide").locator("b")).to_have_text("1")
 
 
@@ -202,19 +151,16 @@ def test_packings_pools_waiting_and_spend_show_the_clusters_figures(served, visi
 
 
 def test_moves_show_what_is_under_way_what_was_saved_and_what_blocks_the_rest(served, visit):
-    def tile(title):
-        return visit.main.locator(".tiles div", has_text=title)
-
     visit.open(served.url, "moving")
     expect(visit.cell("old-zz")).to_have_class(re.compile("closed"))
     visit.link("Moves").click()
-    expect(tile("Under way")).to_contain_text("1 moveto save 1.50 an hour")
+    expect(visit.tile("Under way")).to_contain_text("1 moveto save 1.50 an hour")
     move, obstacle = visit.rows()
     assert move[1:6] == ["Moving", "1.50", "old-zz", "1 × small", "2"]  # noqa: RUF001
     assert obstacle[:2] == ["do-not-disrupt", "1"] and "default/db-0" in obstacle[3]
 
     visit.open(served.url, "thrifty/moves")
-    expect(tile("Hourly cuts").locator("b")).to_have_text("1.50")
+    expect(visit.tile("Hourly cuts").locator("b")).to_have_text("1.50")
     expect(visit.main.locator(".card", has_text="Ended").locator(".tag")).to_have_text("Done")
     visit.open(served.url, "shop/moves")
     expect(visit.main.locator(".empty")).to_contain_text("No moves")
@@ -277,11 +223,149 @@ def test_markup_in_a_name_stays_text_behind_a_path_prefix_on_a_narrow_dark_scree
     visit.context.unroute_all(behavior="ignoreErrors")
 
 
+@on_a_phone
+def test_on_a_phone_nothing_of_any_view_is_off_to_the_side(embedded, visit):
+    beyond = "all => all.filter(each => each.getBoundingClientRect().right > 390).map(each => each.innerText)"
+    views = {f"shop{view}": name for view, name in VIEWS.items()} | {"moving/moves": "kept-zz"}
+    views |= {"pruned/spend?since=all": "96.00", "": "thrifty"}
+    for view, name in views.items():
+        visit.open(embedded.url, view)
+        expect(visit.main).to_contain_text(name)
+        expect(visit.main).to_have_attribute("aria-busy", "false")
+        assert visit.main.locator("*").evaluate_all(beyond) == [], view
+    expect(visit.main.locator("tr", has_text="shop").locator('[data-title="Per hour"]')).to_be_visible()
+
+
+@on_a_phone
+def test_a_tap_on_a_node_shows_its_size_zone_and_fullness_and_back_keeps_the_position(served, visit):
+    visit.open(served.url, "shop")
+    visit.cell("half-zz").evaluate("cell => cell.scrollIntoView({block: 'center'})")
+    position = visit.page.evaluate("scrollY")
+    visit.cell("half-zz").tap()
+    size = visit.card("Size and fullness")
+    expect(size.locator("li")).to_contain_text([re.compile(r"2 of 4 cores\s50%"), "7 of 8 GiB"])
+    expect(size.locator("dd")).to_have_text(["zone-zz", "spot"])
+    assert visit.page.evaluate("scrollY") == 0 < position
+    visit.page.go_back()
+    expect(visit.cell("half-zz")).to_be_in_viewport()
+    assert visit.page.evaluate("scrollY") == position
+
+
+def test_an_erased_search_gives_back_the_tab_its_choices_and_the_position(served, visit):
+    visit.page.set_viewport_size({"width": 1000, "height": 300})
+    visit.open(served.url, "shop/spend?by=instance_type")
+    expect(visit.card("Where it went")).to_be_visible()
+    visit.page.evaluate("scrollTo(0, 200)")
+    visit.page.keyboard.type("/o")
+    expect(visit.main.locator(".matches li")).to_contain_text("old-zz")
+    visit.page.keyboard.press("Backspace")
+    expect(visit.card("Where it went")).to_be_visible()
+    expect(visit.page).to_have_url(f"{served.url}/#/shop/spend?by=instance_type")
+    assert visit.page.evaluate("scrollY") == 200
+
+
+@on_a_phone
+def test_a_frozen_service_is_marked_in_view_and_the_page_is_fresh_soon_after(served, visit):
+    """The service really stops, and the page's clock is wound on in place of a wait."""
+    cluster, api, mark = ClusterClient(served, "frozen"), served.processes[0], visit.page.locator("#stale")
+    cluster.send(node("a"))
+    visit.page.clock.install(time="2030-01-01T09:00:00Z")
+    visit.page.clock.pause_at("2030-01-01T10:00:00Z")
+    visit.open(served.url, "frozen")
+    expect(visit.page.get_by_role("status")).to_have_text("Live")
+    expect(mark).to_be_hidden()
+    api.send_signal(signal.SIGSTOP)
+    try:
+        visit.page.clock.run_for(12_000)
+        visit.page.evaluate("scrollTo(0, 10000)")
+        expect(mark).to_be_in_viewport()
+        expect(mark).to_contain_text("Last read at 2030-01-01 10:00:00 UTC")
+        expect(visit.page.get_by_role("status")).to_have_text("Out of date")
+    finally:
+        api.send_signal(signal.SIGCONT)
+    expect(mark).to_be_hidden()
+    cluster.send(node("b"))
+    visit.page.clock.run_for(3000)
+    expect(visit.cell("b")).to_be_attached()
+
+
+def test_the_latest_purchase_adds_up_with_more_types_than_are_drawn_and_after_a_node_has_gone(served, visit):
+    cluster, sizes = ClusterClient(served, "varied"), range(1, 15)
+    types = [instance_type(f"t{size}", "1", "8Gi", size) for size in sizes]
+    picky = [pod(f"p{size}", nodeSelector={"node.kubernetes.io/instance-type": f"t{size}"}) for size in sizes]
+    result = cluster.send(pack_window(), node_pool(), *types, *picky)
+    visit.open(served.url, "varied")
+    purchase = visit.card("Latest purchase")
+    expect(purchase.locator(".packing")).to_have_count(12)
+    expect(purchase).to_contain_text("105.00 = 102.00 for these nodes + 3.00 for 2 nodes in 2 more packings")
+    [cheapest] = (each["nodes"][0]["name"] for each in result["packings"] if each["instance_type"] == "t1")
+    cluster.send(delete=[reference("Pod", "p1"), reference("Node", cheapest)])
+    visit.page.reload()
+    expect(purchase).to_contain_text("2.00 for 1 node in 1 more packing + 1.00 for nodes that are no longer")
+
+
+def test_a_pool_leads_to_its_sandboxes_and_a_held_pod_names_its_holder(served, visit):
+    visit.open(served.url, "shop/pools")
+    visit.link("default/pool-zz").click()
+    expect(visit.card("Sandboxes").locator("td")).to_have_text(["default/box-zz", "2 of 2", "never"])
+    expect(visit.card("Warm pods").locator("tbody tr")).to_have_count(1)
+    expect(visit.card("Held pods").locator("td:nth-child(2)")).to_have_text(["default/box-zz"] * 2)
+    visit.card("Held pods").get_by_role("link").first.click()
+    expect(visit.main.locator(".answer")).to_contain_text("Held by sandbox default/box-zz.")
+
+
+def test_a_sandbox_that_is_short_of_pods_is_flagged_though_no_pod_waits(served, visit):
+    ClusterClient(served, "short").send(node("a"), pool("small", 2), sandbox("greedy", "small", 3))
+    visit.open(served.url)
+    row = visit.main.locator("tr", has=visit.page.get_by_role("link", name="short"))
+    expect(row.locator('[data-title="Short sandboxes"] .warn')).to_have_text("1")
+    row.get_by_role("link").click()
+    expect(visit.main.locator(".tabs .tag.warn")).to_have_text("1")
+    expect(visit.tile("Waiting").locator(".warn")).to_have_text("1 sandbox")
+    visit.open(served.url, "short/pool?name=default/small")
+    expect(visit.card("Sandboxes").locator(".warn")).to_have_text("1 short")
+    assert "short has 1 sandbox short of pods" in podstow("status", "--url", served.url)
+
+
+def test_spend_keeps_its_controls_dates_and_chart_on_a_pruned_cluster_and_with_a_bad_label(served, visit):
+    day = {ago: days_ago(ago).date().isoformat() for ago in range(6)}
+    first, last = (visit.main.get_by_label(title, exact=True) for title in ("From", "To"))
+    columns = visit.main.locator(".days a")
+
+    def show(since, until):
+        first.fill(since)
+        last.fill(until)
+        visit.main.get_by_role("button", name="Show").click()
+
+    visit.open(served.url, "pruned/spend?since=30d")
+    expect(visit.main.locator(".note")).to_contain_text(f"pruned, so this begins at {day[4]} 12:00")
+    expect(first).to_have_value(day[4])
+    show(day[3], day[2])
+    expect(visit.tile("Spent").locator("b")).to_have_text("192.00")
+    expect(columns).to_have_text([f"96.00{day[3][5:]}", f"96.00{day[2][5:]}"])
+
+    visit.main.get_by_label("Label key").fill("no good")
+    visit.page.keyboard.press("Enter")
+    expect(visit.main.get_by_role("alert")).to_contain_text("no good")
+    columns.last.click()
+    expect(visit.tile("Spent").locator("b")).to_have_text("96.00")
+    visit.link("Capacity").click()
+    expect(visit.card("Where it went")).to_contain_text("on-demand")
+
+    show(day[5], day[5])
+    expect(visit.main.get_by_role("alert")).to_contain_text("has been pruned")
+    expect(last).to_have_value(day[5])
+    visit.link("Hour").click()
+    expect(visit.tile("Spent").locator("b")).to_have_text("4.00")
+    visit.excuse("status of 410|status of 422")
+
+
 def test_an_address_that_names_nothing_says_so_in_text(served, visit):
     for place, words in {
         "nowhere": "no cluster named nowhere",
         "shop/constructor": "no view named constructor",
         f"shop?q={MARKUP}": f"begins with {MARKUP}",
+        "shop/pool?name=default/never": "no pool default/never",
         "shop/pod?name=default/never": "default/never",
     }.items():
         visit.open(served.url, place)
@@ -311,7 +395,10 @@ def test_a_token_is_asked_for_kept_in_the_tab_and_shows_only_its_clusters(tmp_pa
         eventually(lambda: service.http.get("/v1/status").status_code == 401, 60)
         visit.open(service.url)
         give("wrong")
-        expect(visit.main.get_by_role("alert")).to_contain_text("does not know the token")
+        expect(visit.main.get_by_role("alert")).to_have_text("This service does not know the token.")
+        expect(visit.main).to_contain_text("--access read --cluster")
+        assert "--access read " in service.http.get("/v1/status").json()["detail"]
+        assert "--access write " in ClusterClient(service, "mine").post([]).json()["detail"]
         give(secret)
         expect(visit.main.locator("tbody a")).to_have_text(["mine"])
         visit.open(service.url, "theirs")

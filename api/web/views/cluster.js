@@ -10,6 +10,7 @@ import { explanationView } from "./explanation.js";
 import { movesView } from "./moves.js";
 import { overviewView } from "./overview.js";
 import { packingsView } from "./packings.js";
+import { poolView } from "./pool.js";
 import { poolsView } from "./pools.js";
 import { quotasView } from "./quotas.js";
 import { searchView } from "./search.js";
@@ -25,16 +26,18 @@ const TABS = [
   ["moves", movesView, "Moves"],
   ["spend", spendView, "Spend"],
 ];
-const VIEWS = new Map([...TABS, ...["pod", "node", "sandbox"].map((kind) => [kind, explanationView])]);
+const EXPLAINED = ["pod", "node", "sandbox"].map((kind) => [kind, explanationView]);
+const VIEWS = new Map([...TABS, ...EXPLAINED, ["pool", poolView]]);
 
 const clusterOf = (place, status) => status.clusters.find(({ name }) => name === place.cluster);
 
 export function inCluster(place, status, content) {
   const cluster = clusterOf(place, status);
   if (!cluster) return content;
+  const waiting = cluster.pending_pods + cluster.short_sandboxes;
   const tab = ([view, , title]) => {
     const current = view === place.view && !place.parameters.q;
-    const badge = view === "waiting" && cluster.pending_pods > 0 && tag(number(cluster.pending_pods), true);
+    const badge = view === "waiting" && waiting > 0 && tag(number(waiting), true);
     return h("a", { href: addressOf(cluster.name, view), "aria-current": current && "page" }, title, badge);
   };
   return [

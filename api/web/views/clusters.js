@@ -6,6 +6,7 @@ import { h } from "../dom.js";
 import { count, number, price, sum } from "../format.js";
 import { card, empty, meter, table, tiles } from "../parts.js";
 import { searchView } from "./search.js";
+import { waitingTile } from "./waiting.js";
 
 const SPEND_KEPT_MINUTES = 5;
 const spent = new Map();
@@ -37,7 +38,7 @@ function clusterTable(clusters) {
   const cells = new Map(clusters.map(({ name }) => [name, h("span.spent", spent.get(name)?.text ?? "…")]));
   const flagged = (value) => h(value ? "b.warn" : "span.soft", number(value));
   setTimeout(fillInSpend, 0, cells);
-  const figures = ["Queued", "Done", "Failed", "Waiting pods", "Last 24 hours", "Per hour"];
+  const figures = ["Queued", "Done", "Failed", "Waiting pods", "Short sandboxes", "Last 24 hours", "Per hour"];
   return table(
     ["Cluster", ...figures.map((title) => [title, "number"]), ["", "wide"]],
     clusters.map((cluster) => [
@@ -46,6 +47,7 @@ function clusterTable(clusters) {
       number(cluster.done),
       flagged(cluster.failed),
       flagged(cluster.pending_pods),
+      flagged(cluster.short_sandboxes),
       cells.get(cluster.name),
       price(cluster.hourly_cost),
       meter([cluster.hourly_cost / dearest, "main"]),
@@ -63,7 +65,7 @@ export async function clustersPage(place, status) {
     tiles(
       ["Backlog", number(total("queued")), "queued requests"],
       ...status.queues.map(queueTile),
-      ["Waiting", number(total("pending_pods")), "pods without a node", total("pending_pods")],
+      waitingTile(total("pending_pods"), total("short_sandboxes")),
       ["Cost per hour", price(total("hourly_cost")), "of the nodes bought"],
     ),
     clusters.length

@@ -7,7 +7,7 @@ import { number, requests, when } from "../format.js";
 import { card, explainLink, facts, tag } from "../parts.js";
 import { moveCard, stayingCard } from "./why-move.js";
 import { scoringCards, waitCard } from "./why-pod.js";
-import { purchaseCards, tenantsCard } from "./why-node.js";
+import { purchaseCards, sizeCard, tenantsCard } from "./why-node.js";
 import { sandboxCards } from "./why-sandbox.js";
 
 function factsCard(found, link) {
@@ -17,7 +17,7 @@ function factsCard(found, link) {
     ["Node", found.node && link("node", found.node)],
     ["Requests", found.requests && requests(found.requests)],
     ["Phase", found.phase],
-    ["Pool", found.pool],
+    ["Pool", found.pool && explainLink(found.cluster, "pool", found.pool)],
     [
       "Pods",
       found.kind === "sandbox" && `${number(found.replicas)} asked for, ${number(found.missing)} missing`,
@@ -54,18 +54,29 @@ function timelineCard(place, { timeline, timeline_cut }) {
   return timeline.length > 0 && card("History", cut, h("ol.timeline", timeline.map(step)));
 }
 
+async function holderOf(cluster, { name, revision }) {
+  return (await read(cluster, "sandboxes", { pod: name, at: revision })).items[0];
+}
+
 export async function explanationView(place, cluster) {
   const { name, at } = place.parameters;
   const found = await read(cluster, `explain/${place.view}`, { name, at });
   const link = (kind, other) => explainLink(cluster.name, kind, other, at);
   const present = h("a", { href: addressWith(place, { at: null }) }, "Show the present");
+  const stands = (kind) => found.kind === kind && !found.deleted;
+  const [size, tenants, holder] = await Promise.all([
+    stands("node") && sizeCard(cluster, found),
+    stands("node") && tenantsCard(cluster, found, link),
+    stands("pod") && holderOf(cluster, found),
+  ]);
   const evidence = [
+    size,
     found.staying && stayingCard(found.staying),
     found.move && moveCard(found.move, link),
     found.scoring && scoringCards(found.scoring, link),
     found.waiting && waitCard(found, link),
     found.purchase && purchaseCards(found, link),
-    found.kind === "node" && !found.deleted && (await tenantsCard(cluster, found, link)),
+    tenants,
     found.kind === "sandbox" && sandboxCards(found, link),
   ];
   const answer = h(
@@ -79,6 +90,7 @@ export async function explanationView(place, cluster) {
       found.deleted && tag("deleted", true),
     ),
     h("p.lead", found.summary),
+    holder && h("p", "Held by sandbox ", link("sandbox", holder.name), "."),
     found.notes.map((note) => h("p.note", note)),
   );
   return [

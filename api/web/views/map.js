@@ -21,6 +21,7 @@ const GROUPINGS = [
   ["zone", "Zone"],
   ["node_pool", "Node pool"],
   ["instance_type", "Type"],
+  ["capacity_type", "Capacity"],
   ["none", "None"],
 ];
 const ORDERS = [
@@ -60,6 +61,7 @@ function details(nodes, i) {
     facts([
       ...byImportance(Object.keys(nodes.resources)).map(usage),
       ["Type", nodes.instance_type[i]],
+      ["Capacity type", nodes.capacity_type[i]],
       ["Node pool", nodes.node_pool[i]],
       ["Zone", nodes.zone[i]],
       ["Per hour", nodes.price[i] !== null && price(nodes.price[i])],

@@ -3,28 +3,19 @@
 import { addressOf } from "../address.js";
 import { read } from "../api.js";
 import { h } from "../dom.js";
-import { amount, byImportance, count, number, percent, price, resourceTitle, sum } from "../format.js";
-import { card, empty, meter, tiles } from "../parts.js";
+import { count, number, price, sum } from "../format.js";
+import { card, empty, fullnessMeters, tiles } from "../parts.js";
 import { mapCard } from "./map.js";
 import { planCard } from "./packings.js";
-import { headline } from "./waiting.js";
+import { headline, waitingTile } from "./waiting.js";
 
 const GROUPS_SHOWN = 3;
-const PACKINGS_SHOWN = 4;
+const PACKINGS_SHOWN = 12;
 const BOXES_SHOWN = 7;
 
 function requestedCard(nodes) {
-  const line = (resource) => {
-    const { requested, allocatable } = nodes.resources[resource];
-    const [used, whole] = [sum(requested), sum(allocatable)];
-    const figures = h(
-      "span",
-      h("small", amount(resource, used, whole), "\u2002"),
-      h("b", percent(used / whole)),
-    );
-    return h("li", h("div.row.apart", resourceTitle(resource), figures), meter([used / whole, "main"]));
-  };
-  return card("Requested", null, h("ul.meters", byImportance(Object.keys(nodes.resources)).map(line)));
+  const totals = (name) => [sum(nodes.resources[name].requested), sum(nodes.resources[name].allocatable)];
+  return card("Requested", null, fullnessMeters(Object.keys(nodes.resources), totals));
 }
 
 function waitingCard(cluster, { groups }) {
@@ -47,7 +38,7 @@ export async function overviewView(place, cluster) {
     tiles(
       ["Nodes", number(nodes.names.length), `${number(sum(nodes.planned))} planned`],
       ["Pods", number(sum(nodes.pods)), "on a node"],
-      ["Waiting", count(waiting.pods, "pod"), `and ${count(waiting.sandboxes, "sandbox")}`, waiting.pods],
+      waitingTile(waiting.pods, waiting.sandboxes),
       ["Cost per hour", price(cluster.hourly_cost), `for ${count(bought, "bought node")}`],
       [
         "Backlog",

@@ -126,6 +126,18 @@ export function againstBound({ cost, lower_bound: bound }) {
   );
 }
 
+/** The plan's price, as the sum of what is drawn and what is not. */
+function reckoning({ cost, packings, unlisted }) {
+  const drawn = sum(packings.map((each) => each.nodes * each.price));
+  const gone = cost - drawn - unlisted.cost;
+  const others = `${count(unlisted.nodes, "node")} in ${count(unlisted.packings, "more packing")}`;
+  const rest = [
+    unlisted.packings > 0 && ` + ${price(unlisted.cost)} for ${others}`,
+    gone > 1e-6 && ` + ${price(gone)} for nodes that are no longer there`,
+  ];
+  return rest.some(Boolean) && h("p.soft", `${price(cost)} = ${price(drawn)} for these nodes`, rest);
+}
+
 export function planCard(cluster, plan, title, mostBoxes, link) {
   const about = h(
     "small",
@@ -140,6 +152,7 @@ export function planCard(cluster, plan, title, mostBoxes, link) {
       "div.packings",
       plan.packings.map((packing) => drawnPacking(cluster, packing, mostBoxes)),
     ),
+    reckoning(plan),
     legend([
       ["main", "CPU"],
       ["second", "Memory"],

@@ -13,7 +13,7 @@ function row(cluster, pool) {
   return [
     h(
       "div.row",
-      h("a", { href: addressOf(cluster.name, "", { q: pool.name }) }, h("b", pool.name)),
+      h("a", { href: addressOf(cluster.name, "pool", { name: pool.name }) }, h("b", pool.name)),
       pool.allocated >= pool.pool_max && tag("full", true),
       outdated > 0 && tag(`${number(outdated)} outdated`),
     ),
@@ -58,7 +58,7 @@ export async function poolsView(place, cluster) {
       ["Pools", number(pools.length), `${total((pool) => pool.total)} pods in all`],
       ["In use", total((pool) => pool.allocated), "held by sandboxes"],
       ["Warm", total((pool) => pool.available), "ready to hand out"],
-      ["Not ready", total(unready), "starting, waiting or recycling"],
+      ["Not ready", total(unready), "starting, waiting or leaving"],
     ),
     card(
       "Pools",

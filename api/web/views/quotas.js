@@ -2,7 +2,7 @@
 
 import { readAll } from "../api.js";
 import { h } from "../dom.js";
-import { amount, byImportance, count, number, resourceTitle, sum } from "../format.js";
+import { byImportance, count, inOneUnit, number, resourceTitle, sum } from "../format.js";
 import { card, empty, legend, meter, table, tag, tiles } from "../parts.js";
 
 const COLUMNS = [
@@ -20,7 +20,7 @@ function row(quota, key) {
   return [
     quota.kind === "ElasticQuota" ? resourceTitle(key) : key,
     meter([(used - borrowed) / whole, "main"], [borrowed / whole, "second"]),
-    ...sides.map((each) => (each === undefined ? "" : amount(resource, each))),
+    ...inOneUnit(resource, ...sides),
   ];
 }
 

@@ -29,8 +29,13 @@ export function tokenForm(refused, use) {
     "section.card.gate",
     h("h1", "This service needs a token"),
     h("p.soft", "Read access is enough. The token is kept in this tab until you close it."),
-    refused && h("p.note", { role: "alert" }, refused),
+    // The rest of the service's answer is advice for a program.
+    refused && h("p.note", { role: "alert" }, refused.split(/(?<=\.) /)[0]),
     form,
-    h("small", "To make one: ", h("code", "podstow token create NAME --all-clusters")),
+    h(
+      "small",
+      "Ask whoever runs the service for one. They make it with ",
+      h("code", "podstow token create NAME --access read --cluster CLUSTER"),
+    ),
   );
 }

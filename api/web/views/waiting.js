@@ -11,6 +11,12 @@ export function headline({ kind, reasons, packing, examples }) {
   return examples[0].message ?? "Not tried yet";
 }
 
+export function waitingTile(pods, sandboxes) {
+  const [unplaced, short] = [count(pods, "pod"), count(sandboxes, "sandbox")];
+  if (sandboxes && !pods) return ["Waiting", short, "short of pods", true];
+  return ["Waiting", unplaced, `and ${short} short of pods`, pods];
+}
+
 function groupCard(cluster, group) {
   const example = (alike) =>
     h(
@@ -24,7 +30,7 @@ function groupCard(cluster, group) {
         ),
         group.kind === "pod" && h("small", requests(alike.requests)),
       ),
-      alike.message !== headline(group) && h("small", alike.message.replace(group.refusal ?? "", "")),
+      alike.message !== headline(group) && h("small", alike.message?.replace(group.refusal ?? "", "")),
     );
   const others = group.count - sum(group.examples.map((alike) => alike.count));
   return h(

@@ -3,7 +3,7 @@
 import { read } from "../api.js";
 import { h } from "../dom.js";
 import { count, number, price, requests } from "../format.js";
-import { card, table, tag } from "../parts.js";
+import { card, facts, fullnessMeters, table, tag } from "../parts.js";
 import { againstBound } from "./packings.js";
 
 const MOST_TENANTS = 250;
@@ -11,6 +11,24 @@ const MOST_TENANTS = 250;
 function podTable(pods, link) {
   const row = (each) => [link("pod", each.pod), requests(each.requests)];
   return table(["Pod", ["Requests", "number"]], pods.map(row));
+}
+
+export async function sizeCard(cluster, { name, revision }) {
+  const [node] = (await read(cluster, "nodes", { node: name, at: revision })).items;
+  if (!node) return null; // a planned node that has arrived under another name
+  const { labels, allocatable, requested } = node;
+  return card(
+    "Size and fullness",
+    h("div.row", node.unschedulable && tag("cordoned", true), node.closed && tag("closed", true)),
+    fullnessMeters(Object.keys(allocatable), (resource) => [requested[resource], allocatable[resource]]),
+    facts([
+      ["Zone", labels["topology.kubernetes.io/zone"] ?? "not labelled"],
+      ["Type", node.instance_type ?? labels["node.kubernetes.io/instance-type"]],
+      ["Capacity type", node.capacity_type],
+      ["Node pool", node.node_pool ?? labels["karpenter.sh/nodepool"]],
+      ["Per hour", node.price !== null && price(node.price)],
+    ]),
+  );
 }
 
 export async function tenantsCard(cluster, { name, revision }, link) {

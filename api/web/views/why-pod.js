@@ -1,7 +1,7 @@
 // How a pod's node was chosen, or why none was.
 
 import { h } from "../dom.js";
-import { amount, count, number, resourceTitle } from "../format.js";
+import { count, inOneUnit, number, resourceTitle } from "../format.js";
 import { card, meter, table, tag } from "../parts.js";
 
 /** Nodes by what turned them away, the commonest first. */
@@ -44,13 +44,11 @@ export function scoringCards(scoring, link) {
 }
 
 function nearestNode(title, nearest, link) {
-  const row = ({ resource, wanted, free, short }) => [
-    resourceTitle(resource),
-    meter([free / wanted, "main"], [short / wanted, "third"]),
-    amount(resource, wanted),
-    amount(resource, Math.max(0, free)),
-    h("b.warn", amount(resource, short)),
-  ];
+  const row = ({ resource, wanted, free, short }) => {
+    const [asked, left, lacking] = inOneUnit(resource, wanted, Math.max(0, free), short);
+    const picture = meter([free / wanted, "main"], [short / wanted, "third"]);
+    return [resourceTitle(resource), picture, asked, left, h("b.warn", lacking)];
+  };
   const columns = [
     "Resource",
     ["", "wide"],
