@@ -16,6 +16,8 @@ from bench.faults.tally import Tally
 
 LEASE_SECONDS = 2
 _TRIES = 3
+# Its faults are quick and dear, so left alone it would take a third of the CPU time.
+_EMBEDDED_SHARE = 0.03
 
 
 class Campaign:
@@ -115,7 +117,7 @@ class Campaign:
         with ThreadPoolExecutor(len(CLUSTERS) + 1) as threads:
             steady = threads.submit(load.run, quiet)
             try:
-                for each in self._rounds(chance, first, menu):
+                for each in self._rounds(chance, first, menu, rig.embedded):
                     strikes = []
                     for kind, cluster in zip(
                         each.kinds, chance.sample(CLUSTERS, len(CLUSTERS)), strict=False
@@ -129,12 +131,18 @@ class Campaign:
                 quiet.set()
             steady.result()
 
-    def _rounds(self, chance: random.Random, first: list[Round], menu: list[Round]) -> Iterator[Round]:
+    def _rounds(
+        self, chance: random.Random, first: list[Round], menu: list[Round], paced: bool
+    ) -> Iterator[Round]:
         for each in first:
             if not self.stopping.is_set():
                 yield each
         while self.landed < self._faults and not self.stopping.is_set():
-            yield chance.choices(menu, [each.weight for each in menu])[0]
+            own = sum(len(self.recoveries[each.kinds[0].name]) for each in menu)
+            if paced and self._running > 1 and own > _EMBEDDED_SHARE * self.landed:
+                self.stopping.wait(0.5)
+            else:
+                yield chance.choices(menu, [each.weight for each in menu])[0]
 
     def _strike(self, kind: Kind, scene: Scene) -> None:
         for _ in range(_TRIES):

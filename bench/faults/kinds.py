@@ -255,9 +255,9 @@ ROUNDS = (
     *(Round((kind,), 2) for kind in _at_commits("kill a worker", kill_worker, MOMENTS)),
     *(Round((kind,), 2) for kind in _at_commits("freeze a worker", freeze_worker, MOMENTS[:2])),
     Round(tuple(_at_commits("kill a worker's child", kill_child, MOMENTS) * 2), 20),
-    Round((*_MESSAGES * 2, Kind("double a submitted request", double_submit)), 20),
+    Round((*_MESSAGES * 2, Kind("double a submitted request", double_submit)), 24),
     Round((Kind("empty Redis", empty_redis),), 3),
-    Round((Kind("kill the API", kill_api),), 3),
+    Round((Kind("kill the API", kill_api),), 2),
     *(Round((kind,), 6, ("single",)) for kind in _OUTAGES),
     *(Round((kind,), 6, ("replicated",)) for kind in _FAILOVERS),
     *(

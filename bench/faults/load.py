@@ -16,7 +16,7 @@ from tests.gangs.harness import job
 from tests.sandboxes.harness import pool, sandbox
 
 CLUSTERS = tuple(f"cluster-{number}" for number in range(8))
-_REQUESTS_PER_SECOND = 0.5  # beside those that each fault sends
+_REQUESTS_PER_SECOND = 0.3  # beside those that each fault sends
 _RESENT_SHARE = 0.15
 _MOST_ALIVE = {"Pod": 4, "Deployment": 4, "Job": 2, "BatchSandbox": 2}
 _TEAMS = ("red", "blue")

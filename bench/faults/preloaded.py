@@ -11,7 +11,15 @@ from models.manifests import parse_changes
 from scheduler.config import Config
 
 for name in (
+    "celery.app.amqp",
+    "celery.app.events",
+    "celery.backends.base",
+    "celery.events",
+    "numpy.ma",
+    "scheduler.controllers.gangs.proposing",
     "scheduler.packing.proposal",
+    "tasks.maintenance.verifying",
+    "tasks.replay.replaying",
     "scheduler.packing.cost.packer",
     "scheduler.disruption.consolidation.search",
 ):
