@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.builders import elastic_quota, node_pool, pod, pods, resource_quota
+from tests.builders import Bench, elastic_quota, instance_type, node_pool, pod, pods, resource_quota
 from tests.disruption.harness import HOUR, MINUTE
 from tests.gangs.harness import Site, job, members, pod_group
 from tests.gangs.test_over_time import BOTH, SMALL, fail, stream
@@ -142,3 +142,12 @@ def test_so_does_what_a_limit_leaves():
     site.send(teams_job("a", 2), teams_job("b", 2))
     site.run(2 * MINUTE)
     assert [each.name[0] for each in site.placed("g")] == ["b", "b"]
+
+
+def test_a_borrowing_gang_and_an_owner_who_comes_later_do_not_keep_the_packer_busy():
+    teams = elastic_quota("a", 6), elastic_quota("b", 6)
+    cluster = Bench(instance_type("any", 4, "16Gi", 1), *teams, pods("r", 1, "4", namespace="b"))
+    cluster.send(teams_job("a", 2), pack=False)
+    cluster.send(pod("owner", "1", namespace="b"))
+    assert len(cluster.plans) < 8 and {each.status for each in cluster.outcomes.values()} == {"done"}
+    assert "other teams have borrowed that" in cluster.pod("b/owner").waiting.message

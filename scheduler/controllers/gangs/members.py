@@ -171,7 +171,8 @@ def _apply_quota(gang: Members, state: ClusterState) -> None:
     for pod in filter(state.quotas.is_promised, gang.pending):
         shares.reserve(state.specs[pod.spec], -1)
     for pod in gang.pending:
-        if refusal := shares.refusal(spec := state.specs[pod.spec]):
+        # Like any pod, one that awaits the packer keeps its quota. If it yielded, it would take that again.
+        if refusal := shares.refusal(spec := state.specs[pod.spec], yields=not state.quotas.is_promised(pod)):
             gang.quota = gang.quota or refusal
         else:
             shares.reserve(spec)
