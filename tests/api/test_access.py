@@ -164,7 +164,7 @@ def test_a_route_added_later_is_closed_to_all_but_tokens_for_every_cluster(api):
 def test_a_read_token_reads_by_every_route_and_writes_by_none(api):
     reader = api.token("read", ["mine"])
     for method, path in api.operations():
-        query = {"name": "web-0"} if "/explain/" in path else None
+        query = {"name": "web-0"} if "/explain/" in path or path.endswith("/overview/pool") else None
         status = api.call(method, path, reader, query, cluster="mine", kind="pod").status_code
         assert status in ((200, 404) if method == "GET" else (403,)), path
 
