@@ -24,7 +24,7 @@ def pool_figures(name: str, available: int, rest: Mapping[str, Any], now: dateti
         idle_pod_hours=round(seconds / 3600, 6),
         idle_cost=None if price is None and not cost else round(cost, 9),
         idle_hourly_cost=None if price is None else round(price * available, 9),
-        warm_goal=sizing and sizing.goal,
-        buffer=sizing and sizing.buffer,
-        buffer_reason=sizing and sizing.reason,
+        warm_goal=sizing.goal if sizing else None,
+        buffer=sizing.buffer if sizing else None,
+        buffer_reason=sizing.reason if sizing else None,
     )
