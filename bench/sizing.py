@@ -48,7 +48,7 @@ class Figures(NamedTuple):
 
 def sizing(
     shapes: Annotated[list[Shape] | None, typer.Argument(help="The demand; all three by default.")] = None,
-    seed: Annotated[int, typer.Option(help="Draws the claims.")] = 731,
+    seed: Annotated[int, typer.Option(help="Draws the claims.")] = 947,
     claims: Annotated[int, typer.Option(min=1, help="In a day, on average.")] = 4800,
     hours: Annotated[int, typer.Option(min=1, help="Of learning, and again of measuring.")] = 24,
 ) -> None:

@@ -24,8 +24,9 @@ _TIMED_PODS = 2000
 _AIM = 0.9  # of the cold claims that the goal allows, so that most days meet it and not only the mean
 # These count cold claims, and so mean the same under any goal.
 _REMEMBERED = 100
-_DOUBLING = 24  # the credit that doubles the share of claims that may be cold
-_MOST_CREDIT = 12  # either way, lest one bad hour be paid for all week
+_DOUBLING = 12  # the credit that doubles the share of claims that may be cold
+_MOST_CREDIT = 12  # lest a good day be spent on a bad one
+_MOST_DEBT = 24  # lest one bad hour be paid for all week
 
 
 def fading(seconds: float, half_life: float) -> float:
@@ -86,7 +87,7 @@ def with_outcome(sizing: Sizing, now: datetime, pods: int, left: int) -> Sizing:
     grade = round(math.copysign(math.sqrt(abs(excess)), excess) * _GRADES_PER_ROOT)
     tail = dict(sizing.tail)
     tail[grade] = round(tail.get(grade, 0.0) + 1, 3)
-    credit = min(max(sizing.credit + _AIM * (1 - sizing.goal) - (left < 0), -_MOST_CREDIT), _MOST_CREDIT)
+    credit = min(max(sizing.credit + _AIM * (1 - sizing.goal) - (left < 0), -_MOST_DEBT), _MOST_CREDIT)
     return replace(
         sizing,
         tail=tuple(sorted(tail.items(), reverse=True)[:_MOST_GRADES]),
