@@ -51,6 +51,8 @@ def take_gangs(cycle: Cycle, proposal: Proposal, make_room: MakeRoom) -> None:
                 is_unchanged = False
             else:
                 _refuse(cycle, gang, proposed, proposal)
+                # The plans of later gangs may count on room that is now kept for this one.
+                is_unchanged &= not (proposed.kept_nodes or proposed.kept_pools)
         elif (objection := carry_out(cycle, gang, proposed, proposal)) is None:
             if proposed.refusal and gang.unseated(state):
                 _note_refusal(cycle, gang, proposed, proposal)

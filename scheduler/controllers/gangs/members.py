@@ -168,11 +168,12 @@ def members_of(name: str, state: ClusterState) -> Members | None:
 
 def _apply_quota(gang: Members, state: ClusterState) -> None:
     shares, allowed, refused = Shares(state, (gang.name, gang.turn)), list[Pod](), list[Pod]()
-    for pod in filter(state.quotas.is_promised, gang.pending):
+    # Once it is with the packer it has had its turn, and only a quota that has shrunk can stop it.
+    promised = list(filter(state.quotas.is_promised, gang.pending))
+    for pod in promised:
         shares.reserve(state.specs[pod.spec], -1)
     for pod in gang.pending:
-        # Like any pod, one that awaits the packer keeps its quota. If it yielded, it would take that again.
-        if refusal := shares.refusal(spec := state.specs[pod.spec], yields=not state.quotas.is_promised(pod)):
+        if refusal := shares.refusal(spec := state.specs[pod.spec], yields=not promised):
             gang.quota = gang.quota or refusal
         else:
             shares.reserve(spec)
