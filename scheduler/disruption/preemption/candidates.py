@@ -130,7 +130,7 @@ class Search:
         # Room is a matter of sums. Only the other rules need the victims really taken off, in a trial.
         self._needs = {each.reason: each.need for each in refusals if each.need}
         self._verdicts: dict[str, Candidate | str] = {}
-        self._heap: list[Candidate] = []
+        self._heap: list[tuple[tuple[float, ...], str]] = []  # costs and nodes, some of them outdated
         self._seen: int | None = None  # how many of the table's moves
 
     def best(self, pod: Pod) -> Candidate | None:
@@ -157,8 +157,8 @@ class Search:
         # Evictions elsewhere may have used up a budget, or changed what the policy allows.
         may_be_stale = self._state.all(PodDisruptionBudget) or not self._policy.is_local
         while self._heap:
-            top = self._heap[0]
-            if self._verdicts.get(top.node) is not top:
+            cost, node = self._heap[0]
+            if not isinstance(top := self._verdicts.get(node), Candidate) or top.cost != cost:
                 heapq.heappop(self._heap)
             elif may_be_stale and (verdict := self._judge(top.node)) != top:
                 self._note(top.node, verdict)
@@ -203,7 +203,7 @@ class Search:
     def _note(self, node: str, verdict: Candidate | str) -> None:
         self._verdicts[node] = verdict
         if isinstance(verdict, Candidate):
-            heapq.heappush(self._heap, verdict)
+            heapq.heappush(self._heap, (verdict.cost, node))
 
     def _judge(self, name: str) -> Candidate | str:
         """Take off all that may go, then put back each unit that the pod can bear, the dearest first."""
