@@ -18,7 +18,6 @@ from tasks.deciding import decide_once
 from tasks.packing import pack_once
 from tasks.registry import work
 from tasks.submit import submit as submit_message
-from tests import services
 from tests.builders import changes, instance_type, node, pod
 from tests.ledger.helpers import commit, execute, query
 from tests.replay.histories import History
@@ -132,7 +131,7 @@ def test_a_rolling_upgrade_loses_and_reorders_nothing(tmp_path, postgres_url, re
     ):
         through_old = ClusterClient(old, "c")
         through_old.post([node("a")], key="before", wait=60)
-        monkeypatch.setattr(services, "COMMAND", NEXT_RELEASE)
+        monkeypatch.setattr(Service, "command", NEXT_RELEASE)
         with Service(tmp_path / "new", postgres_url, redis_url, workers=0) as new:
             waiting = ClusterClient(new, "c").post([pod("p")], key="newer", wait=0.1).json()
         assert waiting["status"] == "queued" and "too new for the workers" in waiting["notice"]
