@@ -88,6 +88,11 @@ class Channel(redis_transport.Channel):
         address = connection.client.transport_options["address"]
         self.connection_class = self.connection_class_ssl = primary_connection(address)
         super().__init__(connection, **options)
+        self._parameters = super()._connparams()
+
+    def _connparams(self, asynchronous: bool = False) -> Any:
+        """Celery puts a dead process's message back through its channel, even one that has since closed."""
+        return dict(self._parameters) if self.connection is None else super()._connparams(asynchronous)
 
 
 class Transport(redis_transport.Transport):

@@ -38,6 +38,7 @@ def play(seed, requests=30):
         cloud.now += timedelta(seconds=chance.choice([0.1, 1, 4]))
 
 
-@pytest.mark.parametrize("seed", [1])
+# In the second, preemption judges one node twice at the same cost, with other victims.
+@pytest.mark.parametrize("seed", [1, 166])
 def test_every_request_is_soon_done(seed):
     play(seed)

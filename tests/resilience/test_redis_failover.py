@@ -7,6 +7,7 @@ from tests.servers import eventually
 from tests.services import ClusterClient, Service
 from tests.worker.helpers import node
 from tests.worker.test_redis_tls import PASSWORD, TlsRedisServer
+from worker.app import _redis_app
 from worker.signals import RedisSignals
 
 
@@ -59,3 +60,13 @@ def test_signals_hang_up_on_a_replica_though_it_would_publish_them(redis_server)
         redis_server.call("REPLICAOF", "127.0.0.1", redis_server.port)
         signals.announce(["topic"])
         eventually(lambda: others() == 0, 5)
+
+
+def test_a_dead_process_has_its_message_put_back_though_the_connection_was_lost_meanwhile(redis_server):
+    with _redis_app(redis_server.url) as app, app.connection_for_read() as connection:
+        app.send_task("podstow.submit", queue="decide")
+        message = connection.SimpleQueue(app.amqp.queues["decide"]).get_nowait()
+        connection.collect()
+    assert redis_server.call("LLEN", "decide") == 0
+    message.reject(requeue=True)
+    assert redis_server.call("LLEN", "decide") == 1
