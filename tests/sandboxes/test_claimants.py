@@ -174,3 +174,23 @@ def test_claims_on_any_pool_fail_once_the_batch_has_filled_them_all(site):
     *served, failed = errors(site, *(by(None, hasty(name, 3, ref="*")) for name in "abc"))
     assert served == [None, None] and failed.startswith("0/2 pools are eligible")
     assert sorted(len(site.held(name)) for name in "ab") == [3, 3]
+
+
+@pytest.mark.parametrize("whole", ["true", "false"])
+@pytest.mark.parametrize(
+    "supply",
+    [[instance_type("big", "4", "8Gi", 0.5)], [instance_type("tiny", "100m", "1Gi", 1)], [node(cpu=2)], []],
+    ids=["nodes on their way", "none to buy", "too little room", "no room"],
+)
+def test_the_cause_of_a_wait_does_not_name_another_s_sandbox(supply, whole):
+    def claim(name, replicas, whole):
+        written = sandbox(name, replicas)
+        written["metadata"].setdefault("annotations", {})["podstow.io/all-or-nothing"] = whole
+        return written
+
+    site = Site(*supply, pool(buffer=(0, 0), size=(0, 20)))
+    site.decide(by(THEIRS, claim("secret", 4, "true")))
+    site.decide(by(OURS, claim("s", 3, whole)))
+    assert "secret" not in site.sandboxes["default/s"].waiting.message
+    site.pack()
+    assert "secret" not in str(site.sandboxes["default/s"].waiting)

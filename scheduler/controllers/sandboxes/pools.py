@@ -175,7 +175,7 @@ class PoolPass:
         usual = pool_shortage(state, pool, book)
         for sandbox in whole_claims(state, pool.name):
             tell(state, sandbox, whole_shortage(state, pool, sandbox, growth))
-        _tell_needy(state, book, behind(pool, first, usual.packing) if first else usual)
+        _tell_needy(state, book, behind(state, pool, first, usual.packing) if first else usual)
 
 
 def tend_missing_pool(state: ClusterState, name: str) -> None:

@@ -28,6 +28,11 @@ def pods_not_usable(whose: str, pods: Iterable[Pod]) -> Waiting:
     return Waiting(f"{whose} pods are starting.", {"PodsStarting": 1})
 
 
+def _hides_names(state: ClusterState) -> bool:
+    """All who wait are told alike, and a claim token may not learn the name of another's sandbox."""
+    return bool(state.sandbox_index.demand_by_owner)
+
+
 def pool_shortage(state: ClusterState, pool: Pool, book: PoolBook) -> Waiting:
     unready = unready_stages(state.settings)
     coming = book.count_free(unready) + book.count(Role.RESTARTING)
@@ -37,15 +42,21 @@ def pool_shortage(state: ClusterState, pool: Pool, book: PoolBook) -> Waiting:
         paused = f"Pool {pool.name} cannot grow until more of its held pods are ready (maxUnavailable)."
         return full if is_full else Waiting(paused, {"PoolGrowthPaused": 1})
     examples = (next(book.oldest_free((stage,)), None) for stage in (Stage.PACKING, Stage.UNSCHEDULABLE))
-    waiting = pods_not_usable(f"Pool {pool.name}'s", [state.all(Pod)[name] for name in examples if name])
+    pods = [state.all(Pod)[name] for name in examples if name]
+    waiting = pods_not_usable(f"Pool {pool.name}'s", pods)
+    if _hides_names(state) and not waiting.packing and any(pod.waiting and pod.waiting.gang for pod in pods):
+        cause = "those made for another, all-or-nothing sandbox cannot be placed"
+        waiting = Waiting(f"Pool {pool.name}'s pods are unschedulable: {cause}.", waiting.reasons)
     if is_full and book.wanted > coming:
         return Waiting(f"{full.verdict} {waiting.verdict}", full.reasons | waiting.reasons, waiting.packing)
     return waiting
 
 
-def behind(pool: Pool, sandbox: BatchSandbox, packing: bool) -> Waiting:
-    verdict = f"Pool {pool.name} serves the all-or-nothing sandbox {sandbox.name} first."
-    return Waiting(verdict, {"BehindAllOrNothing": 1}, packing)
+def behind(state: ClusterState, pool: Pool, sandbox: BatchSandbox, packing: bool) -> Waiting:
+    first = f"the all-or-nothing sandbox {sandbox.name}"
+    if _hides_names(state):
+        first = "another, all-or-nothing sandbox"
+    return Waiting(f"Pool {pool.name} serves {first} first.", {"BehindAllOrNothing": 1}, packing)
 
 
 def whole_shortage(state: ClusterState, pool: Pool, sandbox: BatchSandbox, growth: Growth | None) -> Waiting:
@@ -65,4 +76,4 @@ def whole_shortage(state: ClusterState, pool: Pool, sandbox: BatchSandbox, growt
         return Waiting(
             f"Pool {pool.name}'s pods are unschedulable: {record.refusal}", {"PodsUnschedulable": 1}
         )
-    return behind(pool, growth.sandbox, waiting.packing)
+    return behind(state, pool, growth.sandbox, waiting.packing)
