@@ -102,6 +102,8 @@ class AsyncClient:
 
         With `fail_fast`, a pool that is missing or full raises RequestFailed at once.
         """
+        if pool and "/" in pool and namespace == "default":
+            namespace = pool.partition("/")[0]  # as tokens, lists and errors write a pool's name
         sandbox = AsyncSandbox(self, name, namespace, labels or {}, timeout, fail_fast)
         return Holding(self._connection, sandbox, lambda: sandbox._begin(pool, template, replicas, ttl))
 

@@ -45,7 +45,9 @@ def iterating(
 
     @wraps(method)
     def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
-        return iterate(method(self._async, *args, **kwargs))
+        items: Any = method(self._async, *args, **kwargs)
+        # What came from the blocking side's own `items` needs no turning.
+        return iterate(items) if isinstance(items, AsyncIterator) else items
 
     return call
 

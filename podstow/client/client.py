@@ -16,7 +16,27 @@ __all__ = ["DEFAULT_URL", "Client", "Manifests"]
 P = ParamSpec("P")
 
 
+def _through_client(name: str) -> Any:
+    async def call(self: "_BlockingCalls", /, *args: object, **kwargs: object) -> object:
+        return getattr(self.client, name)(*args, **kwargs)
+
+    return call
+
+
 class _BlockingCalls(AsyncClient):
+    """A call that another call makes goes through the `Client`, whose subclass may override it."""
+
+    client: "Client"
+
+    submit = _through_client("submit")
+    apply = _through_client("apply")
+    request = _through_client("request")
+    wait = _through_client("wait")
+    get_sandbox = _through_client("get_sandbox")
+
+    def items(self, listing: str, **query: object) -> Any:
+        return self.client.items(listing, **query)
+
     def _connection_type(self) -> type[Connection]:
         return BlockingConnection
 
@@ -62,6 +82,7 @@ class Client:
         retries: int = 3,
     ) -> None:
         self._async = _BlockingCalls(url, cluster=cluster, token=token, timeout=timeout, retries=retries)
+        self._async.client = self
 
     def __enter__(self) -> Self:
         return self
@@ -105,4 +126,4 @@ class Client:
 
     def items(self, listing: str, **query: object) -> Iterator[Any]:
         """Every item of one of the cluster's lists, fetched a page at a time."""
-        return iterate(self._async.items(listing, **query))
+        return iterate(AsyncClient.items(self._async, listing, **query))

@@ -109,8 +109,10 @@ class AsyncSandbox(_Fields):
         return self.endpoints != known
 
     async def _read(self, wait: float, changed_after: int | None) -> replies.SandboxItem:
+        # An override of `get_sandbox` that was written for version 1 does not take `changed_after`.
+        change = {} if changed_after is None else {"changed_after": changed_after}
         try:
-            item = await self._client.get_sandbox(self.name, wait=wait, changed_after=changed_after)
+            item = await self._client.get_sandbox(self.name, wait=wait, **change)
         except Refused as error:
             if error.status != 404:
                 raise

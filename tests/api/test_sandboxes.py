@@ -173,3 +173,51 @@ def test_a_change_of_ip_answers_the_holder_who_waits_for_it(cluster):
     assert cluster.column("events", "type", sandbox="s", type="sandbox.readdressed") == [
         "sandbox.readdressed"
     ]
+
+
+def test_a_pool_can_be_named_with_its_namespace(client):
+    elsewhere = pool("warm", 1)
+    elsewhere["metadata"]["namespace"] = "ml"
+    client.apply(elsewhere)
+    with client.sandbox("ml/warm", name="s") as box:
+        assert (box.name, box.pool) == ("ml/s", "ml/warm")
+    with pytest.raises(Refused, match="same namespace"), client.sandbox("ml/warm", namespace="other"):
+        pass
+
+
+def test_a_subclass_sees_the_calls_that_other_calls_make(cluster, client):
+    """As in version 1, whose signatures these are."""
+    seen = []
+
+    class Noting(Client):
+        def submit(self, manifests, *, idempotency_key=None):
+            seen.append("submit")
+            return super().submit(manifests, idempotency_key=idempotency_key)
+
+        def apply(self, manifests, *, idempotency_key=None, timeout=None):
+            seen.append("apply")
+            return super().apply(manifests, idempotency_key=idempotency_key, timeout=timeout)
+
+        def request(self, request_id, *, wait=0):
+            seen.append("request")
+            return super().request(request_id, wait=wait)
+
+        def wait(self, request_id, *, timeout=None, on_notice=None):
+            seen.append("wait")
+            return super().wait(request_id, timeout=60)
+
+        def get_sandbox(self, name, *, namespace="default", wait=0):
+            seen.append("get_sandbox")
+            return super().get_sandbox(name, namespace=namespace, wait=wait)
+
+        def items(self, listing, **query):
+            return [each["name"] for each in super().items(listing, **query)]
+
+    with Noting(cluster.service.url, cluster=cluster.name) as noting:
+        with noting.sandbox("warm") as box:
+            box.refresh()
+        assert seen == ["apply", "get_sandbox", "apply"]
+        noting.delete("Pod", "absent")
+        noting.apply(node("m"), timeout=0)
+        assert seen[3:] == ["submit", "apply", "wait", "request"]
+        assert noting.nodes() == ["m", "n"]
