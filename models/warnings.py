@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from models.errors import printable
 
+EXPIRED = "spec.expireTime has passed, so it is deleted"
 _SKIPPED = "Skipped "
 _MOST_OBJECTS_NAMED = 10
 _MOST_WARNINGS = 100

@@ -12,7 +12,7 @@ from bridge.actuators.queue import back_off
 from bridge.service.client import Refused, Reply, Service
 from bridge.sync.batches import Change, halves, request_body
 from bridge.sync.reading import Reading
-from models.warnings import fails_strict
+from models.warnings import EXPIRED, fails_strict
 
 log = logging.getLogger("podstow.bridge")
 
@@ -107,4 +107,5 @@ def _unreadable(batch: list[Change]) -> dict[int, str]:
 def _log_warnings(reply: Reply) -> None:
     # The others say that a pod of another scheduler was left alone.
     for warning in filter(fails_strict, reply.warnings):
-        log.warning("%s", warning, extra={"requests": [reply.id], "revision": reply.revision})
+        if not warning.endswith(EXPIRED):  # which is how the bridge itself ends a sandbox
+            log.warning("%s", warning, extra={"requests": [reply.id], "revision": reply.revision})

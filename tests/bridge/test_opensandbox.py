@@ -146,6 +146,7 @@ def test_opensandboxs_own_server_and_sdk(cluster, kube, control_plane):
     assert pod.stopped == [f"{name}-0"]
     assert kube.get("BatchSandbox", name) is None
     assert "s3cr3t" not in json.dumps(cluster.ledger.items("events")) + cluster.bridge.log()
+    assert "expireTime has passed" not in cluster.bridge.log()
 
 
 def test_taking_over_and_running_a_batch_of_tasks(cluster, kube):

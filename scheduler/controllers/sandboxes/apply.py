@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from models.records import BatchSandbox, Pod, Pool, PoolStatus
+from models.warnings import EXPIRED
 from scheduler.controllers.sandboxes.holdings import (
     condemned,
     delete_pods,
@@ -103,7 +104,7 @@ def apply_sandbox(cycle: Cycle, request: RequestState, sandbox: BatchSandbox) ->
         own_pods = sorted(state.sandbox_index.own_pods.get(sandbox.name, ()))
         delete_pods(state, own_pods, "sandbox moved to a pool", request.id)
     if sandbox.expire_time is not None and sandbox.expire_time <= cycle.now:
-        request.warnings.append(f"BatchSandbox {sandbox.name}: spec.expireTime has passed, so it is deleted")
+        request.warnings.append(f"BatchSandbox {sandbox.name}: {EXPIRED}")
     request.sandboxes[sandbox.name] = None
 
 
