@@ -82,6 +82,9 @@ class History:
         """Every list of what is there now, and the metrics."""
         with self.database.read() as connection:
             view, status = open_view(connection, self.cluster), read_status(connection, None)
+            for each in (figures for cluster in status["clusters"] for figures in cluster["pools"]):
+                # Here they follow the clock. The list of pools has them as of the last batch.
+                del each["idle_pod_hours"], each["idle_cost"]
             return [each(view, Key(), 1000).items for each in LISTS], status | {"queues": None}
 
 

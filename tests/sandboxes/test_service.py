@@ -55,9 +55,8 @@ def test_the_nodes_list_names_the_pool_and_claim_behind_a_bought_node(request):
         assert (bought["claims"], bought["claim_count"]) == (["default/job"], 1)
 
 
-def test_a_pools_figures_are_listed_and_scraped_and_its_choices_replay(tmp_path):
-    url = f"sqlite:///{tmp_path / 'podstow.db'}"
-    with Service(tmp_path, url) as service:
+def test_a_pools_figures_are_listed_and_scraped_and_its_choices_replay(tmp_path, database_url):
+    with Service(tmp_path, database_url) as service:
         cluster = ClusterClient(service, "goals")
         cluster.send(instance_type("four", 4, "64Gi", 2), aiming(buffer=(2, 9)), pool("plain"))
         cluster.send(sandbox("warm"))
@@ -74,4 +73,4 @@ def test_a_pools_figures_are_listed_and_scraped_and_its_choices_replay(tmp_path)
         page = podstow("audit", "pools", "--cluster=goals", PODSTOW_URL=service.url, COLUMNS="300").stdout
         assert "default/warm 2 50.00% 95.00% 3 1.50" in " ".join(page.split())
         assert f"default/warm: {sized['buffer_reason']}" in page
-    assert podstow("replay", PODSTOW_DATABASE_URL=url).returncode == 0
+    assert podstow("replay", PODSTOW_DATABASE_URL=database_url).returncode == 0
