@@ -14,6 +14,12 @@ log = logging.getLogger("podstow.worker")
 class PromptConsumer(Consumer):
     """Celery's own waits 2, 4, 6 ... 30 s between tries, and has no setting for that."""
 
+    def on_close(self) -> None:
+        consumer: Any = super()
+        consumer.on_close()
+        worker: Any = self
+        watch_again(worker.pool._pool._pool)
+
     def ensure_connected(self, conn: Any) -> Any:
         logged = False
 
@@ -28,3 +34,10 @@ class PromptConsumer(Consumer):
         )
         self.first_connection_attempt = False
         return connection
+
+
+def watch_again(processes: list[Any]) -> None:
+    """Celery leaves None for the descriptor of a dying process, which would end its reconnecting."""
+    for process in processes:
+        if getattr(process, "_sentinel_poll", 0) is None:
+            del process._sentinel_poll

@@ -79,7 +79,7 @@ def _ask_sentinels(address: RedisAddress, timeout_seconds: float) -> tuple[str, 
 
 def primary_client(address: RedisAddress, timeout_seconds: float) -> Redis:
     timeouts = {"socket_timeout": timeout_seconds, "socket_connect_timeout": timeout_seconds}
-    options = timeouts | _options(address) | {"connection_class": primary_connection(address)}
+    options: dict[str, Any] = timeouts | _options(address) | {"connection_class": primary_connection(address)}
     return Redis.from_pool(ConnectionPool(**options))
 
 
@@ -88,11 +88,12 @@ class Channel(redis_transport.Channel):
         address = connection.client.transport_options["address"]
         self.connection_class = self.connection_class_ssl = primary_connection(address)
         super().__init__(connection, **options)
-        self._parameters = super()._connparams()
+        self._parameters = self._connparams()
 
     def _connparams(self, asynchronous: bool = False) -> Any:
         """Celery puts a dead process's message back through its channel, even one that has since closed."""
-        return dict(self._parameters) if self.connection is None else super()._connparams(asynchronous)
+        kombu: Any = super()
+        return dict(self._parameters) if self.connection is None else kombu._connparams(asynchronous)
 
 
 class Transport(redis_transport.Transport):

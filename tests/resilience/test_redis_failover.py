@@ -1,6 +1,11 @@
 """Redis that is demoted, and Redis behind TLS and a Sentinel. The fault campaign has the Sentinel promote."""
 
 from contextlib import closing
+from types import SimpleNamespace
+
+from billiard import Process
+from celery.concurrency.asynpool import AsynPool
+from kombu.asynchronous import Hub
 
 from tests.replicas import SentinelServer
 from tests.servers import eventually
@@ -8,6 +13,7 @@ from tests.services import ClusterClient, Service
 from tests.worker.helpers import node
 from tests.worker.test_redis_tls import PASSWORD, TlsRedisServer
 from worker.app import _redis_app
+from worker.reconnecting import watch_again
 from worker.signals import RedisSignals
 
 
@@ -70,3 +76,15 @@ def test_a_dead_process_has_its_message_put_back_though_the_connection_was_lost_
     assert redis_server.call("LLEN", "decide") == 0
     message.reject(requeue=True)
     assert redis_server.call("LLEN", "decide") == 1
+
+
+def test_a_dying_process_can_be_watched_again_after_a_reconnection():
+    pool, process = SimpleNamespace(_event_process_exit=print), Process(target=int)
+    process.start()
+    with closing(Hub()) as hub:
+        for _ in range(2):
+            AsynPool._track_child_process(pool, process, hub)
+            assert process._sentinel_poll in hub.readers
+            AsynPool._untrack_child_process(pool, process, hub)
+            watch_again([process])
+    process.join()
