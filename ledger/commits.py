@@ -9,7 +9,7 @@ from sqlalchemy import Connection, bindparam, exists, update
 from ledger.db.database import Database, to_json
 from ledger.db.statements import Statement
 from ledger.db.writes import Writes, together
-from ledger.event_index.pairs import write_pairs
+from ledger.event_index.pairs import Paired, write_pairs
 from ledger.event_index.tagging import Known, tag_events
 from ledger.event_index.tags import write_tags
 from ledger.formats import FORMAT_VERSION
@@ -75,11 +75,15 @@ def commit_plan(
     known: Known | None = None,
     *,
     follows: datetime | None = None,
+    paired: Paired | None = None,
 ) -> None:
     """Write all of a plan or none of it. Raises Stale unless it follows the cluster's present revision.
 
     `follows` is the time of that revision. A failover may have lost it, and given its number to another.
+    A writer that also passes the same `paired` to each of a cluster's commits spares them work.
     """
+    paired = paired or Paired()
+    paired.begin(plan.revision, follows)
     with collector_paused(), database.write(cluster_id) as connection:
         _advance(connection, cluster_id, plan, follows)
         store_specs(connection, plan.specs)
@@ -90,11 +94,12 @@ def commit_plan(
             _write_batch(writes, cluster_id, batch, plan, effort)
             write_events(writes, cluster_id, plan.revision, plan.events)
             written = write_tags(writes, cluster_id, plan.revision, tagged)
-            write_pairs(connection, writes, cluster_id, plan, written)
+            write_pairs(connection, writes, cluster_id, plan, written, paired)
             begin_rows(writes, cluster_id, plan.revision, plan.rows, plan.events)
         _write_outcomes(connection, batch, plan)
         if batch.proposal is not None:
             drop_proposal(connection, cluster_id)
+    paired.committed(plan.revision, batch.now)
 
 
 def _advance(connection: Connection, cluster_id: int, plan: Plan, follows: datetime | None) -> None:

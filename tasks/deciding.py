@@ -147,7 +147,14 @@ def _decide(runtime: Runtime, backlog: Backlog) -> Head:
                 resolved_profiles(runtime.config, held.state),
             )
             commit_plan(
-                runtime.database, head.cluster_id, batch, plan, effort, held.state, follows=head.version.time
+                runtime.database,
+                head.cluster_id,
+                batch,
+                plan,
+                effort,
+                held.state,
+                follows=head.version.time,
+                paired=held.paired,
             )
         runtime.signals.announce([*plan.outcomes, cluster_topic(head.name)])
         held.state.commit()

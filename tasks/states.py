@@ -3,13 +3,14 @@
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import get_args
 
 import msgspec
 
 from ledger.db.database import Database
+from ledger.event_index.pairs import Paired
 from ledger.store.history import Head, Version, load_snapshot, read_advance, read_head
 from models.records import InstanceType, Node, Pod, Record
 from scheduler.state import ClusterState
@@ -44,6 +45,7 @@ def _weigh(objects: Mapping[str, object], fixed: int, factor: int) -> int:
 class Held:
     state: ClusterState
     version: Version
+    paired: Paired = field(default_factory=Paired)
 
     @property
     def size(self) -> int:

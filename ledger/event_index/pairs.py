@@ -7,7 +7,9 @@ for its first batches, which a search simply visits. Most pods, requests and san
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import combinations, product
+from datetime import datetime
+from itertools import chain, combinations, product
+from operator import itemgetter
 
 from sqlalchemy import Connection
 
@@ -34,6 +36,7 @@ _FILTER_OF |= {"type": "type"} | dict.fromkeys(("label", "label key", "label key
 # Stored rows rest on these two, so neither may change.
 EPOCH_BATCHES = 4096
 _FIRST_BATCHES = 8
+_MOST_REMEMBERED = 10_000  # about 3 MB for a cluster
 
 _PAST_THEIR_FIRST = Statement("""
     SELECT key FROM {entries} asked WHERE CASE asked.value
@@ -62,40 +65,72 @@ def _of_every_batch(cluster_id: int) -> int:
     return tag_number(cluster_id, ("pairs", ""))
 
 
+class Paired:
+    """What one writer's latest commits put in the index. Most batches only repeat it."""
+
+    def __init__(self) -> None:
+        self.frequent: set[int] = set()
+        self.together: set[tuple[int, ...]] = set()  # the frequent tags of one event
+        self._latest: tuple[int, datetime | None] | None = None
+
+    def begin(self, revision: int, follows: datetime | None) -> None:
+        """Forget it all unless this batch follows our last, which a failure or failover may have undone."""
+        is_full = len(self.frequent) + len(self.together) > _MOST_REMEMBERED
+        if self._latest != (revision - 1, follows) or revision % EPOCH_BATCHES == 0 or is_full:
+            self.frequent.clear()
+            self.together.clear()
+        self._latest = None
+
+    def committed(self, revision: int, time: datetime) -> None:
+        self._latest = revision, time
+
+
 def write_pairs(
-    connection: Connection, writes: Writes, cluster_id: int, plan: Plan, written: Sequence[Numbered]
+    connection: Connection,
+    writes: Writes,
+    cluster_id: int,
+    plan: Plan,
+    written: Sequence[Numbered],
+    paired: Paired,
 ) -> None:
     if plan.revision <= _FIRST_BATCHES:
         return
-    tags_at: defaultdict[int, list[tuple[str, int]]] = defaultdict(list)
-    for facet, number, positions in _frequent(connection, cluster_id, plan, written):
-        tag = _FILTER_OF[facet], number
+    filters: dict[int, str] = {}
+    tags_at: defaultdict[int, list[int]] = defaultdict(list)
+    frequent = _frequent(connection, cluster_id, plan, written, paired.frequent)
+    for facet, number, positions in sorted(frequent, key=itemgetter(1)):
+        filters[number] = _FILTER_OF[facet]
         for position in set(positions):
-            tags_at[position].append(tag)
-    met: set[tuple[tuple[str, int], tuple[str, int]]] = set()
-    for tags in set(map(tuple, tags_at.values())):
-        met.update(combinations(tags, 2))
-    pairs = {_pair_number(one[1], other[1]) for one, other in met if one[0] != other[0]}
+            tags_at[position].append(number)
+    new = {(), *map(tuple, tags_at.values())} - paired.together
+    paired.together |= new
+    met = set(chain.from_iterable(combinations(tags, 2) for tags in new))
+    pairs = {_pair_number(one, other) for one, other in met if filters[one] != filters[other]}
+    if () in new:
+        pairs.add(_of_every_batch(cluster_id))
     shared = {"cluster_id": cluster_id, "revision": plan.revision, "epoch": plan.revision // EPOCH_BATCHES}
-    for some in slices(sorted({_of_every_batch(cluster_id), *pairs})):
+    for some in slices(sorted(pairs)):
         writes.insert(event_pairs, shared, {"pair": some}, "ON CONFLICT DO NOTHING")
 
 
 def _frequent(
-    connection: Connection, cluster_id: int, plan: Plan, written: Sequence[Numbered]
+    connection: Connection, cluster_id: int, plan: Plan, written: Sequence[Numbered], known: set[int]
 ) -> Iterator[Numbered]:
     """The batch's tags that are past their first batches. A pod's rows stand in for most of its tags."""
     pods: defaultdict[str, list[int]] = defaultdict(list)
     for position, event in enumerate(plan.events):
         if event.kind == "Pod":
             pods[event.name].append(position)
-    tags = {str(each[1]): each for each in written if each[0] in _FILTER_OF}
-    entries = to_json(dict.fromkeys(tags, "tag") | dict.fromkeys(pods, "pod"))
-    found = _PAST_THEIR_FIRST.run(
-        connection, entries=entries, cluster=cluster_id, revision=plan.revision, skipped=_FIRST_BATCHES - 1
-    )
-    for key in found.scalars().all():
-        yield ("Pod", tag_number(cluster_id, ("Pod", key)), pods[key]) if key in pods else tags[key]
+    tags = [each for each in written if each[0] in _FILTER_OF]
+    asked = {str(number): "tag" for _, number, _ in tags if number not in known} | dict.fromkeys(pods, "pod")
+    if asked:
+        keys = {"cluster": cluster_id, "revision": plan.revision, "skipped": _FIRST_BATCHES - 1}
+        for key in _PAST_THEIR_FIRST.run(connection, entries=to_json(asked), **keys).scalars().all():
+            if key in pods:
+                yield "Pod", tag_number(cluster_id, ("Pod", key)), pods[key]
+            else:
+                known.add(int(key))
+    yield from (each for each in tags if each[1] in known)
 
 
 def meetings(scope: Scope, by_filter: Mapping[str, Sequence[Source]]) -> Iterator[Pacer]:

@@ -19,7 +19,7 @@ def queue(database, request_id, changes=None, *, cluster="c", key=None, body="bo
     return store_request(database, NewRequest(request_id, cluster, body, key, changes=changes or Changes()))
 
 
-def commit(database, cluster_id, revision, rows=(), *, requests=(), proposal=None, **fields):
+def commit(database, cluster_id, revision, rows=(), *, requests=(), proposal=None, paired=None, **fields):
     events = [
         Event("changed", (after or before).kind, (after or before).name, after) for before, after in rows
     ]
@@ -33,7 +33,9 @@ def commit(database, cluster_id, revision, rows=(), *, requests=(), proposal=Non
     }
     time = START + timedelta(seconds=revision)
     batch = Batch(time, tuple(Request(each, Changes()) for each in requests), proposal)
-    commit_plan(database, cluster_id, batch, Plan(revision, rows=list(rows), **plan | fields), Effort("test"))
+    follows = time - timedelta(seconds=1) if paired and revision > 1 else None
+    plan = Plan(revision, rows=list(rows), **plan | fields)
+    commit_plan(database, cluster_id, batch, plan, Effort("test"), follows=follows, paired=paired)
 
 
 def snapshot(database, cluster, revision=None):

@@ -14,6 +14,7 @@ from ledger.audit.events import list_events
 from ledger.audit.filters import Filters
 from ledger.audit.history import list_requests
 from ledger.audit.paging import Key, Pruned, open_view
+from ledger.commits import Stale
 from ledger.event_index import pairs, tags
 from ledger.queue.requests import NewRequest, read_changes, store_request
 from ledger.retention import pruning
@@ -69,7 +70,7 @@ def short_epochs(monkeypatch):
 
 def write_history(database, submitters=SUBMITTERS, size=lambda rng: rng.choice([0, 3, 20, 150])):
     """Gives each event's place, the event, and its object before and after."""
-    rng, state, written = random.Random(7), {}, []
+    rng, state, written, paired = random.Random(7), {}, [], pairs.Paired()
     for revision, (request, submitter) in enumerate(submitters.items(), 1):
         stored = store_request(database, NewRequest(request, "c", "body", None, submitter, Changes()))
         nodes = [Node(name, labels={INSTANCE_TYPE: size}) for name, size in TYPES.items() if revision == 1]
@@ -93,6 +94,7 @@ def write_history(database, submitters=SUBMITTERS, size=lambda rng: rng.choice([
             requests=[request],
             events=events,
             specs=SPECS,
+            paired=paired,
         )
         written += [
             ((revision, position), event, [each for each in (before, event.record) if each])
@@ -233,6 +235,31 @@ def test_every_pair_of_filters_finds_what_reading_every_event_finds(database, mo
     for filters in asked:
         expected = [entry[0] for entry in written if passes(filters, *entry)]
         assert places(walk(database, list_events, filters)) == expected, filters
+
+
+@pytest.mark.parametrize("setback", [None, "refused", "lost", "new epoch"])
+def test_a_writer_spares_only_the_pairs_that_its_epoch_surely_has(database, monkeypatch, setback):
+    monkeypatch.setattr(pairs, "EPOCH_BATCHES", 4 if setback == "new epoch" else 100)
+    cluster, paired = queue(database, "r").cluster_id, pairs.Paired()
+
+    def touch(revision, **options):
+        events = [Event("node.applied", "Node", "n", Node("n"))]
+        commit(database, cluster, revision, events=events, paired=paired, **options)
+
+    touch(1)
+    touch(2)
+    if setback == "refused":
+        with pytest.raises(Stale):
+            touch(3, requests=["unknown"])
+    touch(3)
+    if setback == "lost":
+        paired.committed(3, START)  # the ledger's revision 3 is then another writer's
+    written = query(database, "SELECT pair FROM event_pairs ORDER BY pair")
+    assert len(written) > 1
+    execute(database, "DELETE FROM event_pairs")
+    touch(4)
+    again = query(database, "SELECT pair FROM event_pairs ORDER BY pair")
+    assert again == (written if setback in ("lost", "new epoch") else [])
 
 
 def test_pruning_drops_the_pairs_of_whole_epochs_and_the_rest_are_still_found(database, monkeypatch):
