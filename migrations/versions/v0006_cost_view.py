@@ -172,7 +172,8 @@ def prices(sql: Sql) -> str:
         LEFT JOIN objects o
           ON s.estimated AND o.kind = 'InstanceType' AND o.name = s.instance_type AND {held("o")}
     ), priced AS MATERIALIZED (
-        SELECT s.*, {time("first")} AS starts, coalesce({time("past")}, {sql.now}) AS ends, coalesce(
+        SELECT s.*, row_number() OVER (ORDER BY s.cluster_id, s.node, s.first) AS place,
+               {time("first")} AS starts, coalesce({time("past")}, {sql.now}) AS ends, coalesce(
             s.paid,
             coalesce((
                 SELECT {sql.greatest}(0, s.list_price * {factor} + coalesce({amount}, 0)) FROM objects o
@@ -187,6 +188,31 @@ def prices(sql: Sql) -> str:
             ), 0)
         ) AS price
         FROM listed s WHERE coalesce(s.paid, s.list_price) IS NOT NULL
+    )"""
+
+
+def stays() -> str:
+    """Each pod's row with the `place` of each slice that it held in.
+
+    A join on ranges would try every pod that a node ever held against every slice. So the ends of the
+    rows are sorted in among the slices, and the slices between the two ends are counted off.
+    """
+    pod = "name, spec, request"
+    running = "FROM pods WHERE node IS NOT NULL AND phase IS NULL"
+    return f"""
+    marks AS (
+        SELECT cluster_id, node, from_revision AS revision, 0 AS is_slice, from_revision, {pod} {running}
+        UNION ALL
+        SELECT cluster_id, node, coalesce(until_revision, {2**63 - 1}), 0, from_revision, {pod} {running}
+        UNION ALL
+        SELECT cluster_id, node, first, 1, NULL, NULL, NULL, NULL FROM priced
+    ), counted AS (
+        SELECT *, sum(is_slice) OVER (ORDER BY cluster_id, node, revision, is_slice) AS passed FROM marks
+    ), stays AS (
+        SELECT {pod}, min(passed) + 1 AS place, max(passed) AS last_place FROM counted WHERE is_slice = 0
+        GROUP BY cluster_id, from_revision, {pod} HAVING min(passed) < max(passed)
+        UNION ALL
+        SELECT {pod}, place + 1, last_place FROM stays WHERE place < last_place
     )"""
 
 
@@ -210,18 +236,20 @@ def shares(sql: Sql) -> str:
     carried = f"cluster_id, first, {OF_NODE}, starts, ends, price"
     of_slice = ", ".join(f"s.{name}" for name in f"{carried}, allocatable, kept".split(", "))
     by_resource = f"OVER (PARTITION BY {SLICE}, resource)"
+    # PostgreSQL expects few slices, and would loop over them for each pod. It cannot do so for a full join.
+    join = "LEFT JOIN" if sql.sqlite else "FULL JOIN"
     return f"""
-    payers AS (
+    tenants AS MATERIALIZED (
+        SELECT {of_slice}, p.name AS pod, p.spec, p.request, h.sandbox, h.owner, h.labels AS claimed
+        FROM stays p {join} priced s ON s.place = p.place {join} holdings h ON h.pod = p.name AND {held("h")}
+    ), payers AS (
         SELECT {of_slice},
                CASE WHEN substr({owner}, 1, 10) = 'DaemonSet/' THEN 'daemonsets' ELSE 'pods' END AS kind,
-               d.namespace, {workload(sql, owner)} AS workload, p.name AS pod, h.sandbox,
-               coalesce('token:' || h.owner, (SELECT submitter FROM requests WHERE id = p.request))
+               d.namespace, {workload(sql, owner)} AS workload, s.pod, s.sandbox,
+               coalesce('token:' || s.owner, (SELECT submitter FROM requests WHERE id = s.request))
                AS submitter,
-               {sql.merged("d.labels", "h.labels")} AS labels, d.requests
-        FROM priced s
-        JOIN pods p ON p.node = s.node AND p.phase IS NULL AND {held("p")}
-        JOIN specs d ON d.digest = p.spec
-        LEFT JOIN holdings h ON h.pod = p.name AND {held("h")}
+               {sql.merged("d.labels", "s.claimed")} AS labels, d.requests
+        FROM tenants s JOIN specs d ON d.digest = s.spec
         UNION ALL
         SELECT {of_slice}, k.kind, NULL, NULL, NULL, NULL, NULL, NULL, NULL
         FROM priced s, (SELECT 'daemonsets' AS kind UNION ALL SELECT 'idle') k
@@ -256,7 +284,7 @@ def upgrade() -> None:
     hours = f"({sql.least}(ends, {midnight}) - starts) / 3600"
     op.execute(
         f"""
-        CREATE VIEW costs AS WITH RECURSIVE {slices(sql)}, {prices(sql)}, {shares(sql)}, daily AS (
+        CREATE VIEW costs AS WITH RECURSIVE {slices(sql)}, {prices(sql)}, {stays()}, {shares(sql)}, daily AS (
             SELECT {OF_NODE}, {OF_PAYER}, starts, ends, price, part FROM charges
             WHERE part * price > 0 AND starts < ends
             UNION ALL

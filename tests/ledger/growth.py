@@ -83,3 +83,16 @@ def counting(connection):
     connection.connection.driver_connection.set_progress_handler(step, 1)
     yield work
     connection.connection.driver_connection.set_progress_handler(None, 1)
+
+
+def rows_handled(connection, statement):
+    """Those that any step of PostgreSQL's plan gave or tried, which `counting` misses between tables."""
+
+    def handled(step):
+        rows = step["Actual Rows"] + sum(
+            count for key, count in step.items() if key.startswith("Rows Removed")
+        )
+        return rows * step["Actual Loops"] + sum(map(handled, step.get("Plans", ())))
+
+    explained = connection.exec_driver_sql(f"EXPLAIN (ANALYZE, TIMING OFF, FORMAT JSON) {statement}")
+    return handled(explained.scalar()[0]["Plan"])

@@ -11,8 +11,9 @@ from ledger.audit.paging import Key, open_view
 from ledger.event_index import pairs, tags
 from models import tables
 from scheduler.packing.prices import quote
-from tests.ledger.growth import counting, pairs_that_never_meet, write_two_sides
+from tests.ledger.growth import counting, pairs_that_never_meet, rows_handled, write_two_sides
 from tests.ledger.helpers import START, execute
+from tests.ledger.spending import History, bought, hour, pod
 
 BATCHES = 20
 
@@ -80,3 +81,38 @@ def test_the_cost_of_a_period_reads_no_more_of_a_longer_history(database):
                 found, more_work = ask(turn, **filters)
                 assert found == total > 0
                 assert more_work < 2 * work, (statement, turn, filters)
+
+
+def test_the_view_of_costs_grows_in_step_with_the_pods_that_a_node_has_held(database):
+    def turn_over(first, past):
+        """One new pod in each batch, and each stays for two."""
+        with database.write() as connection:
+            batch, row = (
+                connection.execute(select(table)).mappings().first()
+                for table in (tables.batches, tables.pods)
+            )
+            revisions = range(first, past)
+            connection.execute(
+                tables.batches.insert(),
+                [{**batch, "revision": each, "time": hour(each)} for each in revisions],
+            )
+            connection.execute(
+                tables.pods.insert(),
+                [
+                    {**row, "name": f"a/p{each}", "from_revision": each, "until_revision": each + 2}
+                    for each in revisions
+                ],
+            )
+            connection.exec_driver_sql(f"UPDATE clusters SET revision = {past - 1}")
+            connection.exec_driver_sql(f"UPDATE nodes SET until_revision = {past - 1}")
+        execute(database, "ANALYZE")
+        with database.read() as connection:
+            if connection.dialect.name == "postgresql":
+                return rows_handled(connection, "SELECT * FROM costs")
+            with counting(connection) as counted:
+                assert len(connection.exec_driver_sql("SELECT * FROM costs").all()) > past
+        return counted[0]
+
+    History(database, [bought(), pod("a/p", {"cpu": 1})], [bought()])
+    few = turn_over(3, 100)
+    assert turn_over(100, 400) < 4.4 * few
