@@ -25,9 +25,10 @@ router = APIRouter(prefix="/v1", tags=["Cost"], responses=refusals(404, 410, 422
 
 
 class CostOptions(FilterOptions):
-    by: list[Annotated[str, Field(max_length=4000)]] = Field(
+    # Together they must fit the 64 KiB of an address that the server reads, however they are escaped.
+    by: list[Annotated[str, Field(max_length=1600, json_schema_extra={"pattern": "^[ -~]*$"})]] = Field(
         [],
-        max_length=32,
+        max_length=12,
         description=f"Group by {GROUPINGS}. For several, repeat it or put commas between. "
         "The default is node_pool for one cluster, and cluster for all.",
         examples=[["day,label:team"]],

@@ -17,12 +17,13 @@ def test_the_wait_ends_once_the_request_leaves_the_queue(monkeypatch, applied):
     async def read_answer(*_):
         return Answer({"status": statuses.pop(0)}, None)
 
-    async def is_disconnected():
+    async def has_left(_):
         return False
 
-    monkeypatch.setattr(watching, "POLL_SECONDS", 0)
+    monkeypatch.setattr(watching, "poll_seconds", lambda _: 0)
     monkeypatch.setattr(watching, "read_answer", read_answer)
     monkeypatch.setattr(watching, "context_of", lambda _: SimpleNamespace(stopping=False))
     monkeypatch.setattr(watching, "listening", lambda *_: nullcontext(asyncio.Event()))
-    asyncio.run(watching.await_applied(SimpleNamespace(is_disconnected=is_disconnected), "r", 30))
+    monkeypatch.setattr(watching, "has_left", has_left)
+    asyncio.run(watching.await_applied(None, "r", 30))
     assert statuses == ["done"]

@@ -76,7 +76,9 @@ def test_a_changed_deployment_is_priced_over_the_live_cluster(kube, roles):
 
 def test_unreadable_objects_are_named_and_keep_their_room_and_a_missing_definition_is_no_fault(kube, roles):
     kube.remove_crds("NodePool")
-    pool = manifest("sandbox.opensandbox.io/v1alpha1", "Pool", "odd", spec={"template": "none"})
+    capacity = dict.fromkeys(("bufferMin", "bufferMax", "poolMin", "poolMax"), 0)
+    unreadable = {"template": {"spec": "none"}, "capacitySpec": capacity}
+    pool = manifest("sandbox.opensandbox.io/v1alpha1", "Pool", "odd", spec=unreadable)
     running = builders.pod("odd", "3", on="a")
     running["metadata"]["annotations"] = {"podstow.io/max-per-node": "many"}
     kube.create(ready_node("a", cpu="4"), our_pod("web", "1"), our_pod("large", "2"), running, pool)

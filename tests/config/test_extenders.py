@@ -105,7 +105,9 @@ def test_the_objects_sent_read_back_as_the_same_records(configure, server):
         {"apiVersion": "v1", "kind": "Pod"} | body["Pod"],
     )
     original = changes(*manifests)
-    assert (*sent.specs.values(), sent.warnings) == (*original.specs.values(), ())
+    # Only the pod that was sent states a limit for its GPU.
+    specs = [replace(spec, written=None) for spec in sent.specs.values()]
+    assert (specs, sent.warnings) == (list(original.specs.values()), ())
     assert replace(sent.apply[0], capacity={}) == original.apply[0]
 
 

@@ -60,6 +60,8 @@ def test_an_empty_setting_is_an_unset_one(monkeypatch):
         "config": None,
         "cache_mib": 512,
         "lease_seconds": 8,
+        "max_waits": 5000,
+        "stall_seconds": 30,
         "log_format": "auto",
         "log_level": "info",
     }
