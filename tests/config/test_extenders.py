@@ -105,9 +105,9 @@ def test_the_objects_sent_read_back_as_the_same_records(configure, server):
         {"apiVersion": "v1", "kind": "Pod"} | body["Pod"],
     )
     original = changes(*manifests)
-    # Only the pod that was sent states a limit for its GPU.
-    specs = [replace(spec, written=None) for spec in sent.specs.values()]
-    assert (specs, sent.warnings) == (list(original.specs.values()), ())
+    # The pod that was sent has a uid, so it counts as admitted and keeps no amounts for admission.
+    specs = [replace(spec, written=None) for spec in original.specs.values()]
+    assert (list(sent.specs.values()), sent.warnings) == (specs, ())
     assert replace(sent.apply[0], capacity={}) == original.apply[0]
 
 
