@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import msgspec
-from sqlalchemy import URL, Connection, Engine, create_engine, event
+from sqlalchemy import URL, Connection, Engine, create_engine, event, exc
 from sqlalchemy.engine import ExceptionContext
 
 from ledger.db import sessions
@@ -57,7 +57,7 @@ class Database:
     @contextmanager
     def read(self) -> Iterator[Connection]:
         """A transaction in which every statement sees the same moment."""
-        with self.engine.begin() as connection:
+        with self._connected() as connection:
             connection.exec_driver_sql(self._begin_read + sessions.transaction_settings(connection))
             yield connection
 
@@ -71,18 +71,18 @@ class Database:
         if cluster_id is not None and not self.is_sqlite:
             begin += f"; SET LOCAL application_name = '{WRITER_NAME}{cluster_id:d}'"
             begin += f"; SET LOCAL lock_timeout = '{_WRITER_LOCK_SECONDS}s'"
-        with self._writer, self.engine.begin() as connection:
+        with self._writer, self._connected() as connection:
             connection.exec_driver_sql(begin + sessions.transaction_settings(connection))
             yield connection
 
     def read_each(self) -> AbstractContextManager[Connection]:
         """No transaction: each statement sees its own moment."""
-        return self.engine.begin()
+        return self._connected()
 
     @contextmanager
     def write_each(self) -> Iterator[Connection]:
         """No transaction: each statement commits by itself."""
-        with self._writer, self.engine.begin() as connection:
+        with self._writer, self._connected() as connection:
             yield connection
 
     def dispose(self) -> None:
@@ -98,6 +98,16 @@ class Database:
     def is_writing(self) -> bool:
         """Whether another write of this process to SQLite would have to wait."""
         return self._lock.locked()
+
+    @contextmanager
+    def _connected(self) -> Iterator[Connection]:
+        try:
+            connection = self.engine.connect()
+        except exc.InvalidRequestError as error:
+            # The pool gives up in this way, unseen by `handle_error`, on two stale connections in a row.
+            raise exc.OperationalError(None, None, error) from error
+        with connection, connection.begin():
+            yield connection
 
     def _on_connection_lost(self, *_: object) -> None:
         self.connections_lost += 1

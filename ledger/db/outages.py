@@ -10,6 +10,9 @@ UNAVAILABLE = (exc.OperationalError, exc.InterfaceError, exc.TimeoutError)
 
 # PostgreSQL's classes of cardinality, data and constraint errors. The same values would meet them again.
 _REFUSED_VALUES = ("21", "22", "23")
+# With no SQLSTATE: a damaged SQLite file, an error of libpq's own, or a COMMIT that got two answers,
+# as when PgBouncer adds its error to that of a server which is stopping.
+_DRIVER_FAULTS = (exc.DatabaseError, exc.InternalError)
 _READ_ONLY = "25006"
 _DISK_STATES = ("53100", "58030")
 # A quota or a limit on the size of files has no code of its own.
@@ -28,8 +31,8 @@ def as_unavailable(context: ExceptionContext) -> Exception | None:
     if state == _READ_ONLY:
         # The whole pool goes, since its connections would stay with a server that is no longer the primary.
         context.is_disconnect = True
-    is_damaged_file = type(error) is sqlite3.DatabaseError
-    if is_damaged_file or (state and not state.startswith(_REFUSED_VALUES)):
+    is_driver_fault = not state and type(context.sqlalchemy_exception) in _DRIVER_FAULTS
+    if is_driver_fault or (state and not state.startswith(_REFUSED_VALUES)):
         return exc.OperationalError(None, None, error, connection_invalidated=context.is_disconnect)
     return None
 

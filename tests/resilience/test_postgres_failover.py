@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from sqlalchemy import exc
+from sqlalchemy import event, exc
 
 from ledger.db.database import UNAVAILABLE, Database
 from ledger.queue.heartbeats import write_fault
@@ -147,3 +147,43 @@ def test_only_a_refusal_of_the_values_is_not_an_outage(database):
     for state, expected in (dict.fromkeys(outages, UNAVAILABLE) | refusals).items():
         with pytest.raises(expected), database.write() as connection:
             connection.exec_driver_sql(f"DO $$ BEGIN RAISE SQLSTATE '{state}'; END $$")
+
+
+@on_postgresql
+def test_a_session_that_ends_in_its_commit_behind_pgbouncer_fails_no_request(database, postgres_server):
+    for statement in (
+        "CREATE FUNCTION quit() RETURNS trigger LANGUAGE plpgsql AS"
+        " $$ BEGIN PERFORM pg_terminate_backend(pg_backend_pid()), pg_sleep(1); RETURN NULL; END $$",
+        "CREATE CONSTRAINT TRIGGER quit AFTER INSERT ON batches INITIALLY DEFERRED"
+        " FOR EACH ROW EXECUTE FUNCTION quit()",
+    ):
+        execute(database, statement)
+    with PgBouncer(postgres_server) as bouncer, opened(bouncer.url(database.url.database)) as pooled:
+        runtime = unconsumed_runtime(pooled)
+        request = send(runtime, node("n"))
+        work(runtime, "decide", 1)
+        assert pooled.connections_lost
+        assert (row(database, request).status, row(database, request).error) == ("queued", None)
+        execute(database, "DROP TRIGGER quit ON batches")
+        work(runtime, "decide", 1)
+    assert row(database, request).status == "done"
+
+
+@on_postgresql
+def test_a_server_that_ends_new_sessions_too_fails_no_request(database, postgres_server, monkeypatch):
+    runtime, ended = unconsumed_runtime(database), []
+    request = send(runtime, node("n"))
+    sessions = f"FROM pg_stat_activity WHERE datname = '{database.url.database}'"
+
+    def end_sessions_twice(*_):
+        if len(ended) < 2:
+            ended.append(postgres_server.execute(f"SELECT pg_terminate_backend(pid, 5000) {sessions}"))
+
+    # The pool finds its idle connection closed, and then the one that it opens in its place.
+    before_deciding(monkeypatch, end_sessions_twice)
+    event.listen(database.engine, "connect", end_sessions_twice)
+    work(runtime, "decide", 1)
+    assert len(ended) == 2
+    assert (row(database, request).status, row(database, request).error) == ("queued", None)
+    work(runtime, "decide", 1)
+    assert row(database, request).status == "done"
