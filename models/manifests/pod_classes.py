@@ -1,7 +1,7 @@
 """What pods of one class share. Classes that differ only in labels and size are a family."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -18,7 +18,7 @@ Raw = dict[str, Any]
 _MOST_FAMILIES = 1024
 
 
-class Stage(NamedTuple):
+class Stage(msgspec.Struct, frozen=True):
     admitted: bool
     terminating: bool
 

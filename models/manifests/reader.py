@@ -195,8 +195,9 @@ class Reader:
         name = record.key[1] if isinstance(record, CustomWorkload) else record.name
         if kind in _REPLICATED and isinstance(spec := raw.get("spec"), dict) and spec.get("replicas") is None:
             self.uncounted.add((kind, name))
-        earlier = self._records.get((record.kind, record.name))
-        self._records[record.kind, record.name] = record
+        key = record.kind, record.name
+        earlier = self._records.get(key)
+        self._records[key] = record
         if earlier is not None and earlier != record:
             warnings = [*warnings, "given more than once, with differences; the last one is used"]
         for warning in dict.fromkeys(warnings):
