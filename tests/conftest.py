@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from ledger.db.database import Database
+from models.collector import settle_collector
 from tests.processes import allow_forks
 from tests.servers import PostgresServer, RedisServer, migrated
 
@@ -21,7 +22,12 @@ def pytest_configure():
     for name in [name for name in os.environ if name.startswith("KUBERNETES_")]:
         del os.environ[name]
     os.environ["KUBECONFIG"] = os.devnull
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as `podstow` does, since idle threads spin
     allow_forks()
+
+
+def pytest_collection_finish():
+    settle_collector()
 
 
 @pytest.hookimpl(tryfirst=True)

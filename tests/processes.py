@@ -86,17 +86,26 @@ def _run_module(
     os.environ.clear()
     os.environ.update(env)
     sys.argv = argv
-    sys.path.insert(0, str(cwd))  # as `python -m` does
+    sys.path[:0] = [str(cwd), *_python_path(env)]  # as `python -m` does
     try:
         runpy.run_module(argv[0], run_name="__main__", alter_sys=True)
     finally:
         atexit._run_exitfuncs()
 
 
+def _python_path(env: Mapping[str, str]) -> list[str]:
+    return list(filter(None, env.get("PYTHONPATH", "").split(os.pathsep)))
+
+
+def _holds_only_plugins(folder: Path) -> bool:
+    """Those are looked up after the imports, unlike a sitecustomize or a copy of one of our packages."""
+    return not (folder / "sitecustomize.py").exists() and not any(folder.glob("*/__init__.py"))
+
+
 def _can_fork(command: Arguments, cwd: Path, env: Mapping[str, str]) -> bool:
-    """Not if its imports might go otherwise, as with a plugin on its path or a module in its folder."""
+    """Not if its imports might go otherwise, as with another build on its path or a module in its folder."""
     changed = {name for name, value in env.items() if value != _usual.get(name)}
-    if env.get("PYTHONPATH") == str(ROOT):
+    if all(folder == str(ROOT) or _holds_only_plugins(Path(folder)) for folder in _python_path(env)):
         changed.discard("PYTHONPATH")
     return (
         bool(_usual)

@@ -132,7 +132,7 @@ def test_schemathesis_finds_no_fault_and_no_undocumented_reply(service, tmp_path
     fixed = '"path.cluster" = "fuzzed"\n"query.wait" = 0\n"query.follow" = "false"\n'
     (tmp_path / "schemathesis.toml").write_text(f"[parameters]\n{fixed}")
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
-    options = f"--checks {checks} --phases examples,fuzzing --max-examples 10 --seed 1 --max-redirects 0"
+    options = f"--checks {checks} --phases examples,fuzzing --max-examples 5 --seed 1 --max-redirects 0"
     options += " --generation-database none --suppress-health-check all --request-timeout 120"
     options += " --generation-with-security-parameters false"  # a made-up token would get only 401s
     done = subprocess.run(

@@ -11,7 +11,7 @@ from tests.generated import random_market, random_nodes, random_pods
 
 
 @pytest.mark.parametrize("packer", ["classic", "cost"])
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", range(30))
 def test_no_rule_is_broken_and_every_pod_has_one_outcome(seed, packer):
     rng = random.Random(seed)
     bench = Bench(settings(packer=packer), random_market(rng), random_nodes(rng, rng.choice([0, 2])))

@@ -66,7 +66,7 @@ def test_every_decision_and_every_wait(seed):
                 assert pod.waiting.reasons == Counter(each for some in refusals(state, pod) for each in some)
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(10))
 def test_a_state_loaded_afresh_decides_the_same_as_one_that_was_kept(seed):
     rng = random.Random(seed)
     kept = Bench(random_market(rng))

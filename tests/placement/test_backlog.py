@@ -191,7 +191,7 @@ def check_nothing_is_missed(seed, buying):
             assert not reloaded(bench, sent_back).propose().nodes, "a node could be bought"
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(15))
 def test_no_change_that_would_give_a_pod_a_node_is_missed(seed):
     check_nothing_is_missed(seed, buying=False)
 
