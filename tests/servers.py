@@ -27,11 +27,12 @@ def free_port():
 
 
 def eventually(check, seconds=30, pause=0.02):
-    """The first true value of `check()`."""
-    deadline = time.monotonic() + seconds
+    """The first true value of `check()`. It asks ever less often, to leave the CPU to what it waits for."""
+    started = time.monotonic()
     while not (value := check()):
-        assert time.monotonic() < deadline, f"still false after {seconds} s: {check}"
-        time.sleep(pause)
+        waited = time.monotonic() - started
+        assert waited < seconds, f"still false after {seconds} s: {check}"
+        time.sleep(max(pause, min(waited / 8, 0.25)))
     return value
 
 

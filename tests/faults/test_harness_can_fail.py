@@ -48,6 +48,7 @@ def breaches(folder, only_round, build=None):
         ),
     ],
 )
+@pytest.mark.long
 def test_a_build_without_the_revision_check_is_caught(
     tmp_path, monkeypatch, postgres_server, redis_server, edits, signs
 ):

@@ -53,7 +53,7 @@ def test_an_embedded_worker_outlasts_a_plugin_that_exits(tmp_path, monkeypatch):
         assert finished(runtime.database, send(runtime, node("b"))).status == "done"
 
 
-@pytest.mark.parametrize("point", ["pack", "buy"])
+@pytest.mark.parametrize("point", [pytest.param("pack", marks=pytest.mark.long), "buy"])
 def test_when_packing_kills_every_worker_its_pods_are_told_why(runtime, saboteur, point):
     request = send(runtime, QUICK_PACKING, INSTANCE_TYPE, pod("p"))
     saboteur.order(point)
