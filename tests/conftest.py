@@ -11,7 +11,18 @@ from tests.processes import allow_forks
 from tests.servers import PostgresServer, RedisServer, migrated
 
 # The folders whose tests take longest. They go first, so that the workers end together.
-_SLOWEST = ("bridge", "faults", "bench", "resilience", "worker", "packaging", "api", "limits")
+_SLOWEST = (
+    "bridge",
+    "web",
+    "compatibility",
+    "faults",
+    "bench",
+    "resilience",
+    "worker",
+    "packaging",
+    "api",
+    "limits",
+)
 
 
 def pytest_configure():

@@ -24,11 +24,13 @@ def plans(workloads, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", TRACES)
+@pytest.mark.long
 def test_the_checker_finds_no_fault_in_a_plan(workloads, plans, name):
     workloads[name].check(plans[name])
 
 
-@pytest.mark.parametrize("mode", [pytest.param("embedded", marks=pytest.mark.long), "redis"])
+@pytest.mark.parametrize("mode", ["embedded", "redis"])
+@pytest.mark.long
 def test_a_service_agrees_with_plan_and_keeps_its_rows_over_a_restart(mode, request, workloads, plans):
     with running_service(mode, request, workers=2) as service:
         clusters = {name: ClusterClient(service, name) for name in TRACES}

@@ -90,6 +90,7 @@ def test_it_has_the_shipped_catalog(installed, project):
     assert podstow_json(*arguments, program=(installed / "podstow",), cwd=project)["packings"]
 
 
+@pytest.mark.long
 def test_it_migrates_serves_and_works_as_a_command(installed, project, redis_url, postgres_url):
     options = {"program": (installed / "podstow",), "cwd": project}
     options |= {"PODSTOW_DATABASE_URL": postgres_url, "PODSTOW_REDIS_URL": redis_url}

@@ -94,6 +94,7 @@ def drained(runtime):
     return found
 
 
+@pytest.mark.long
 def test_workers_join_and_leave_amid_a_backlog_and_each_finishes_its_batch(
     runtime, start, gated, environment
 ):

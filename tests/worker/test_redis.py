@@ -217,6 +217,7 @@ def test_a_submitted_request_outlasts_the_database_s_outage_and_a_restart_of_the
 
 
 @pytest.mark.parametrize("backlog", [0, 200], ids=["an idle worker", "a busy worker"])
+@pytest.mark.long
 def test_sigterm_amid_a_stream_of_submitted_requests_loses_none(worker, runtime, settings, backlog):
     sent = 0
 
