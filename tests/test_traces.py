@@ -5,7 +5,7 @@ import json
 import pytest
 
 from bench.workloads import Workload, as_list
-from tests.services import ClusterClient, podstow, running_service
+from tests.services import MODES, ClusterClient, podstow, running_service
 
 TRACES = ["place-openb", "pack-openb-cpu"]
 
@@ -29,7 +29,7 @@ def test_the_checker_finds_no_fault_in_a_plan(workloads, plans, name):
     workloads[name].check(plans[name])
 
 
-@pytest.mark.parametrize("mode", ["embedded", "redis"])
+@pytest.mark.parametrize("mode", MODES)
 @pytest.mark.long
 def test_a_service_agrees_with_plan_and_keeps_its_rows_over_a_restart(mode, request, workloads, plans):
     with running_service(mode, request, workers=2) as service:
