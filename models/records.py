@@ -5,7 +5,7 @@ defaults, and they carry over when the object is applied again.
 """
 
 from datetime import datetime, timedelta
-from typing import Any, Literal
+from typing import Literal
 
 from models.admission import LimitRange, RuntimeClass
 from models.disruption import (
@@ -32,14 +32,22 @@ from models.gangs import (
 from models.headroom import CapacityBuffer, Headroom, PodTemplate
 from models.machines import EC2NodeClass, MeasuredSize
 from models.overlays import NodeOverlay
-from models.pools import Sizing, Usage
 from models.quotas import ElasticQuota, QuotaStatus, ResourceQuota
+from models.sandboxes import BatchSandbox as BatchSandbox
+from models.sandboxes import Claim as Claim
+from models.sandboxes import Pool as Pool
+from models.sandboxes import PoolProfile as PoolProfile
+from models.sandboxes import PoolStatus as PoolStatus
+from models.sandboxes import Recycling as Recycling
+from models.sandboxes import Template as Template
 from models.specs import Frozen, HostPort, Labels, PodSpec, Resources, Selector, Taint
 from models.specs import Named as Named
 from models.specs import Pace as Pace
 from models.storage import CSIDriver, CSINode, CSIStorageCapacity, StorageClass, VolumeAttachment
 from models.storage import PersistentVolume as PersistentVolume
 from models.storage import PersistentVolumeClaim as PersistentVolumeClaim
+from models.waiting import Obstacle as Obstacle
+from models.waiting import Waiting as Waiting
 from models.workloads import CustomWorkload, HorizontalPodAutoscaler
 
 
@@ -103,44 +111,6 @@ class Decision(Frozen, frozen=True):
     runner_up: str | None = None
     runner_up_score: int | None = None
     removed: dict[str, int] = {}  # nodes that each filter removed
-
-
-# No offering holds a pod, or the limits allow none that does.
-Obstacle = Literal["", "offerings", "limits"]
-
-
-class Waiting(Frozen, frozen=True):
-    """Why a pod has no node, as of its last attempt."""
-
-    verdict: str  # kube-scheduler's sentence
-    reasons: dict[str, int] = {}
-    packing: bool = False  # the packer has yet to answer
-    refusal: str = ""  # why no node can be bought
-    retry: bool = False  # an extender or another pending pod is the cause, so it is tried again on a timer
-    obstacle: Obstacle = ""  # what the refusal rests on, if it holds even for the pod alone
-    full_pools: tuple[str, ...] = ()  # of a sandbox that says "*": the pools that lack nothing but room
-    quota: str = ""  # "Kind namespace/name" of the quota that holds the pod back
-    gang: str = ""  # the pod waits with this gang, and gets no attempt of its own
-    preemption: str = ""  # why it did not help, or what the pod now waits for
-
-    @property
-    def message(self) -> str:
-        told = f"{self.verdict.removesuffix('.')}. {self.refusal}" if self.refusal else self.verdict
-        return f"{told.removesuffix('.')}. preemption: {self.preemption}" if self.preemption else told
-
-
-class Recycling(Frozen, frozen=True):
-    """A pool pod was given back, and may not yet go to another sandbox."""
-
-    deadline: datetime | None = None  # set once a restart has been asked for
-    restarts: tuple[int, ...] = ()  # the counts that the restart must raise
-
-
-class Claim(Frozen, frozen=True):
-    """A sandbox's call on a pool. It outlives the sandbox."""
-
-    sandbox: str
-    request: str | None = None
 
 
 class Backoff(Frozen, frozen=True):
@@ -282,15 +252,6 @@ class InstanceType(Named, frozen=True):
     labels: Labels = {}
 
 
-class PoolProfile(Frozen, frozen=True):
-    """How a pool is chosen for a sandbox that says "*"."""
-
-    predicates: tuple[str, ...] = ("capacity", "image", "resource", "nodeselector")
-    scorers: tuple[tuple[str, int], ...] = (("resbalance", 100),)  # name and weight
-    strategy: Literal["LeastAllocated", "MostAllocated"] = "LeastAllocated"
-    label_keys: tuple[str, ...] = ()
-
-
 SETTINGS_NAME = "default"
 
 
@@ -330,82 +291,6 @@ class Bridge(Named, frozen=True):
     observe: bool = False  # nothing that is decided is carried out
     evicts: bool = False  # it has the rights to carry out moves
     preempts: bool = False  # it has the right to delete victims
-
-
-class Template(Frozen, frozen=True):
-    """A Pool's or sandbox's pod template."""
-
-    spec: PodSpec
-    revision: str  # the digest of the manifest
-    manifest: dict[str, Any]  # whole, since real pods are made from it
-    # Stated requests summed over the app containers, limits unread: what pool choice compares.
-    stated_requests: Resources = {}
-
-
-class Pool(Named, frozen=True):
-    template: Template
-    buffer_min: int
-    buffer_max: int
-    pool_min: int
-    pool_max: int
-    labels: Labels = {}
-    scale_pace: Pace = Pace()
-    update_pace: Pace = Pace()
-    recycle: Literal["Delete", "Restart", "Noop"] = "Delete"
-    uid: str = ""
-    preemptible: bool = False  # a pod that a sandbox holds may be a victim
-    warm_goal: float | None = None  # the share of claims that its buffer is sized to serve at once
-
-
-class PoolStatus(Named, frozen=True):
-    """Kept apart from its Pool, so that a claim does not store the template again."""
-
-    revision: str
-    total: int = 0
-    allocated: int = 0
-    available: int = 0
-    updated: int = 0
-    usage: Usage | None = None
-    sizing: Sizing | None = None  # while the pool has a goal
-
-
-class BatchSandbox(Named, frozen=True):
-    replicas: int = 1
-    pool_ref: str = ""  # as written: empty, a pool's bare name, or "*"
-    template: Template | None = None
-    labels: Labels = {}
-    expire_time: datetime | None = None
-    release: tuple[str, ...] = ()  # pods that it asks to give back, as "namespace/name"
-    # What OpenSandbox's own controller had given it, and had recycled of those, before we saw it.
-    inherited: tuple[str, ...] = ()
-    inherited_recycled: tuple[str, ...] = ()
-    created: datetime | None = None
-    fail_fast: bool = False  # a request that asks for more than its pool can give fails
-    uid: str = ""
-    has_task: bool = False  # it has a taskTemplate, or has had one
-    # decided
-    arrival: int = 0
-    request: str | None = None
-    pool: str | None = None  # "namespace/name"
-    pods: tuple[str, ...] = ()  # those it holds, in order of receipt
-    released: tuple[str, ...] = ()  # those it gave back, which are not made up for
-    released_slots: tuple[int, ...] = ()  # where each of those stood in the order of receipt
-    waiting: Waiting | None = None
-    turn: int = 0  # its place in the pool's line while it lacks pods; the lowest is next, then the oldest
-    owner: str = ""  # the claim token that made it
-    readdressed: int = (
-        0  # how often the endpoints of its pods have changed, so that its revision follows them
-    )
-    gang: GangRule | None = None  # input
-
-    @property
-    def missing(self) -> int:
-        return max(0, self.replicas - len(self.pods) - len(self.released))
-
-    @property
-    def demand(self) -> int:
-        """The pods that it holds or waits for."""
-        return len(self.pods) + self.missing
 
 
 class Packing(Named, frozen=True):
