@@ -2,6 +2,7 @@
 
 import pytest
 
+from models.records import Pod
 from tests.builders import Bench, elastic_quota, instance_type, node_pool, pod, pods, resource_quota
 from tests.disruption.harness import HOUR, MINUTE
 from tests.gangs.harness import Site, job, members, pod_group
@@ -150,4 +151,15 @@ def test_a_borrowing_gang_and_an_owner_who_comes_later_do_not_keep_the_packer_bu
     cluster.send(teams_job("a", 2), pack=False)
     cluster.send(pod("owner", "1", namespace="b"))
     assert len(cluster.plans) < 8 and {each.status for each in cluster.outcomes.values()} == {"done"}
+    assert "other teams have borrowed that" in cluster.pod("b/owner").waiting.message
+
+
+def test_a_gang_that_is_with_the_packer_again_keeps_the_quota_of_all_its_members():
+    """After a refusal, only its first member is marked as waiting for the packer."""
+    teams = elastic_quota("a", 0), elastic_quota("b", 12)
+    cluster = Bench(instance_type("any", 12, "48Gi", 1), node_pool(limits={"cpu": 4}), *teams)
+    cluster.send(teams_job("a", 3))
+    cluster.send(node_pool(limits={"cpu": 12}), pack=False)
+    cluster.send(pod("owner", "12", namespace="b"))
+    assert [each.name[0] for each in cluster.state.all(Pod).values() if each.node] == ["a"] * 3
     assert "other teams have borrowed that" in cluster.pod("b/owner").waiting.message

@@ -118,6 +118,18 @@ def test_a_stream_of_small_pods_does_not_starve_it(room):
     assert site.events("gang.reserved") and not site.state.all(GangReservation)
 
 
+def test_a_later_gang_whose_plan_counted_on_the_room_that_is_now_kept_is_planned_again():
+    site = Site(SMALL, node_pool(limits={"cpu": 16}), pod("old", "4"), readiness="Assumed")
+    site.run(MINUTE)
+    site.send(job("g", 4))
+    site.send(pod("stays", "4"), pod("brief", "4"))
+    site.run(MINUTE)
+    site.send(job("later", 3), delete=["Pod/old", "Pod/brief"])
+    site.run(MINUTE)
+    assert site.events("gang.reserved") and not site.placed("later")
+    assert ["kept for a gang" in each.waiting.message for each in site.pods("later")] == [True] * 3
+
+
 def test_nothing_is_kept_for_a_gang_that_an_older_pod_blocks():
     site = Site(nodes(4), pod("old", "4"), readiness="Assumed")
     assert stream(site, 12) is None and not site.events("gang.reserved")
