@@ -9,6 +9,7 @@ from sqlalchemy.engine import ExceptionContext
 UNAVAILABLE = (exc.OperationalError, exc.InterfaceError, exc.TimeoutError)
 
 # PostgreSQL's classes of cardinality, data and constraint errors. The same values would meet them again.
+# Not class 54, of exceeded limits: a server that is close to wraparound gives 54000 for every write.
 _REFUSED_VALUES = ("21", "22", "23")
 # With no SQLSTATE: a damaged SQLite file, an error of libpq's own, or a COMMIT that got two answers,
 # as when PgBouncer adds its error to that of a server which is stopping.

@@ -142,7 +142,19 @@ def test_a_request_waits_while_postgresql_cannot_extend_a_file(
 
 @on_postgresql
 def test_only_a_refusal_of_the_values_is_not_an_outage(database):
-    outages = ["XX000", "XX001", "53100", "58030", "08P01", "26000", "42P05", "42P01", "0A000", "P0001"]
+    outages = [
+        "XX000",
+        "XX001",
+        "53100",
+        "54000",
+        "58030",
+        "08P01",
+        "26000",
+        "42P05",
+        "42P01",
+        "0A000",
+        "P0001",
+    ]
     refusals = {"23505": exc.IntegrityError, "22003": exc.DataError}
     for state, expected in (dict.fromkeys(outages, UNAVAILABLE) | refusals).items():
         with pytest.raises(expected), database.write() as connection:
