@@ -85,6 +85,7 @@ async def _serve_term(
         sender,
         *_actors(Context(kube, view, ledger, sender, service, options, health.fence)),
     ]
+    refusal: BaseException | None = None
     try:
         async with asyncio.TaskGroup() as tasks:
             # The election runs beside the first lists, so it does not delay the start.
@@ -104,9 +105,11 @@ async def _serve_term(
     except* NotLeader:
         pass
     except* (InputError, Refused, Mismatch) as refusals:
-        if isinstance(first := _first(refusals), InputError):
-            raise first from None
-        raise InputError([Problem(service.url, message=str(first))]) from None
+        refusal = _first(refusals)  # raised here, Python 3.11.2 would wrap it in a group again
+    if isinstance(refusal, InputError):
+        raise refusal
+    if refusal is not None:
+        raise InputError([Problem(service.url, message=str(refusal))])
 
 
 def _first(error: BaseException) -> BaseException:
