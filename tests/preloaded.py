@@ -2,7 +2,9 @@
 
 import gc
 import os
+import random
 from importlib import import_module
+from itertools import islice
 
 # As `podstow` sets them before its imports.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -35,4 +37,17 @@ for name in (
     "tests.processes",
 ):
     import_module(name)
+
+
+def build_validators():
+    """pydantic builds each kind's at its first use, which every fork would otherwise pay for."""
+    from bench.faults.load import bodies
+    from models.manifests import parse_changes
+    from scheduler.config import Config
+
+    for body in islice(bodies(random.Random(0)), 40):
+        parse_changes([body], profiles=Config().profiles)
+
+
+build_validators()
 gc.freeze()

@@ -23,15 +23,15 @@ from tests.shared import ROOT
 
 _forks = multiprocessing.get_context("forkserver")
 # The variables that no import reads. With any other set anew, a process starts from nothing.
-_READ_LATE = ("PODSTOW_", "PYTEST_", "FAULT_TRAPS", "HOME")
+_READ_LATE = ("PODSTOW_", "PYTEST_", "FAULT_TRAPS", "HOME", "PGPASSWORD")
 _usual: dict[str, str] = {}  # the environment in which forks were allowed, if they were
 _lock = threading.Lock()  # an exit status can be read only once, and each start looks for those of the others
 Arguments = Sequence[str | Path]
 
 
-def allow_forks(preloaded: str = "tests.preloaded") -> None:
+def allow_forks() -> None:
     _usual.update(os.environ)
-    _forks.set_forkserver_preload([preloaded])
+    _forks.set_forkserver_preload(["tests.preloaded"])
 
 
 class Fork:

@@ -3,7 +3,6 @@
 import os
 import re
 import signal
-import subprocess
 import sys
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -12,6 +11,7 @@ import pytest
 
 from tests.processes import run, start
 from tests.servers import RedisServer, eventually
+from tests.shared import ROOT
 
 MODES = ["embedded", "redis"]
 STATE_LISTS = ["placements", "packings", "allocations", "pending", "nodes"]
@@ -19,9 +19,9 @@ LISTS = [*STATE_LISTS, "events", "requests"]
 COMMAND = [sys.executable, "-m", "podstow"]
 
 
-def podstow(*arguments, env=None):
-    """The standard output of a command that must succeed. It is a new Python, with a hash seed of its own."""
-    finished = subprocess.run([*COMMAND, *arguments], env=env, capture_output=True, text=True, check=False)
+def podstow(*arguments, env=os.environ):
+    """The standard output of a command that must succeed."""
+    finished = run([*COMMAND, *arguments], cwd=ROOT, env=env, seconds=600)
     assert finished.returncode == 0, finished.stderr
     return finished.stdout
 

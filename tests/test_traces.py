@@ -1,6 +1,7 @@
 """Real traces get the same faultless answer from `plan`, the embedded service and workers on Redis."""
 
 import json
+import os
 
 import pytest
 
@@ -20,17 +21,18 @@ def plans(workloads, tmp_path_factory):
     folder = tmp_path_factory.mktemp("traces")
     for name, workload in workloads.items():
         (folder / f"{name}.json").write_bytes(as_list(workload.items))
-    return {name: json.loads(podstow("plan", folder / f"{name}.json", "-o", "json")) for name in TRACES}
+    env = os.environ | {"PYTHONHASHSEED": "random"}  # a fork would share the service's seed
+    return {
+        name: json.loads(podstow("plan", folder / f"{name}.json", "-o", "json", env=env)) for name in TRACES
+    }
 
 
 @pytest.mark.parametrize("name", TRACES)
-@pytest.mark.long
 def test_the_checker_finds_no_fault_in_a_plan(workloads, plans, name):
     workloads[name].check(plans[name])
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.long
 def test_a_service_agrees_with_plan_and_keeps_its_rows_over_a_restart(mode, request, workloads, plans):
     with running_service(mode, request, workers=2) as service:
         clusters = {name: ClusterClient(service, name) for name in TRACES}

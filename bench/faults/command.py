@@ -35,7 +35,7 @@ def faults(
     """Kill, freeze, starve and fail over real processes under load, then verify the ledger."""
     # The children of a killed worker come to us, so that their CPU time is counted.
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    allow_forks("bench.faults.preloaded")
+    allow_forks()
     folder = Path(tempfile.mkdtemp(prefix="podstow-faults-"))
     campaign = Campaign(folder, faults, seed, stacks, lease_seconds=lease)
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -4,8 +4,6 @@ import random
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
-import pytest
-
 from ledger.audit import nodes, pods, sandboxes
 from ledger.audit.filters import Filters
 from ledger.audit.paging import Key, open_view
@@ -219,7 +217,6 @@ def takes(listing, name):
     return listing != "pending" or name not in ("node", "instance_type")
 
 
-@pytest.mark.long
 def test_a_filtered_list_is_the_whole_list_less_what_the_filters_leave_out(database):
     rng = random.Random(7)
     random_history(database, "another", random.Random(1))  # with objects of the same names

@@ -204,7 +204,6 @@ def test_closing_a_stream_ends_the_loop_of_another_thread(client):
         assert reading.result(60)
 
 
-@pytest.mark.long
 def test_streams_outlast_a_restart_are_limited_and_end_with_their_access(tmp_path):
     with Service(tmp_path) as service, ExitStack() as stack:
         cluster, bulky = ClusterClient(service, "default"), ClusterClient(service, "bulky")

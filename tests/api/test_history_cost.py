@@ -44,7 +44,6 @@ def steps_of_each_page(history, listing):
 
 
 @pytest.mark.parametrize("listing", READERS)
-@pytest.mark.long
 def test_a_page_costs_the_same_after_four_times_the_history(histories, listing):
     short, long = (steps_of_each_page(history, listing) for history in histories)
     # The past is searched a bounded way ahead, and the short history ends within that.

@@ -6,7 +6,6 @@ from tests.bench.running import bench
 
 
 @pytest.mark.usefixtures("postgres_server", "redis_server")
-@pytest.mark.long
 def test_the_audit_benchmark_prints_a_row_for_each_measure_asked_for():
     options = ["lookups", "--events=1", "--job-pods=2", "--samples=1", "--only=pod"]
     finished, rows = bench("audit", *options)

@@ -16,12 +16,10 @@ from tests.shared import public_data
     ("draw", "digest"),
     [(("web", 24, 40), "f1b5e8c7f14f"), (("openb", 48), "67da475086e9"), (("dlrm", 168), "20e14f98535b")],
 )
-@pytest.mark.long
 def test_a_timeline_never_changes(draw, digest):
     assert hashlib.sha256(as_lines(steps_of(*draw)).encode()).hexdigest()[:12] == digest
 
 
-@pytest.mark.long
 def test_the_benchmark_prints_a_row_for_each_measure():
     public_data("ec2-us-east-1.csv")
     finished, rows = bench("bill", "web-day", "search", "--hours=1", "--size=3", "--nodes=5", "--no-claims")

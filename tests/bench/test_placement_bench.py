@@ -9,7 +9,6 @@ from tests.bench.running import bench
 
 
 @pytest.mark.usefixtures("postgres_server", "redis_server")
-@pytest.mark.long
 def test_the_placement_benchmark_prints_a_row_for_each_measure():
     options = ["place-anti", "--no-baseline", "--runs=1", "--pods=20"]
     finished, rows = bench("placement", *options)
@@ -20,7 +19,6 @@ def test_the_placement_benchmark_prints_a_row_for_each_measure():
 
 
 @pytest.mark.usefixtures("postgres_server")
-@pytest.mark.long
 def test_a_row_that_lacks_public_data_says_where_to_get_it(tmp_path):
     finished, _ = bench("placement", "place-openb", "--no-baseline", PUBLIC_DATA_DIR=str(tmp_path), CI="")
     assert f"not run: openb_node_list_all_node.csv is not in {tmp_path}" in finished.stdout, finished.stderr
@@ -28,7 +26,6 @@ def test_a_row_that_lacks_public_data_says_where_to_get_it(tmp_path):
     assert finished.returncode == 0
 
 
-@pytest.mark.long
 def test_the_baseline_ends_when_kube_scheduler_has_tried_every_pod():
     whole = Workload.named("place-anti", 5)
     run = on_kube_scheduler(Workload(whole.pods, whole.setting[:3]))

@@ -7,7 +7,6 @@ from tests.bench.running import bench
 
 
 @pytest.mark.usefixtures("postgres_server", "redis_server")
-@pytest.mark.long
 def test_the_sandbox_benchmark_prints_a_row_for_each_measure():
     options = ["--rounds=1", "--large-pool=200", "--claims=20", "--clients=5", "--no-packing"]
     finished, rows = bench("sandboxes", *options)

@@ -6,7 +6,6 @@ from tests.bench.running import bench
 
 
 @pytest.mark.usefixtures("postgres_server", "redis_server")
-@pytest.mark.long
 def test_the_scaling_benchmark_prints_a_row_for_each_measure():
     options = ["--runs=1", "--nodes=100", "--pods=10", "--batches=8"]
     finished, rows = bench("scaling", *options)

@@ -26,7 +26,6 @@ DIGESTS = {
 
 
 @pytest.mark.parametrize("name", DIGESTS)
-@pytest.mark.long
 def test_a_workload_never_changes(name):
     assert hashlib.sha256(json.dumps(Workload.named(name).items).encode()).hexdigest()[:12] == DIGESTS[name]
 

@@ -14,7 +14,7 @@ from tests.services import running_service
 
 @pytest.fixture(scope="session")
 def control_plane():
-    with ControlPlane() as running:
+    with ControlPlane(GOGC="400") as running:  # trades memory for CPU time
         yield running
 
 

@@ -34,8 +34,9 @@ _UNDERTAKER = 'while read -r ids; do live=$ids; done; [ -z "$live" ] || kill -s 
 class ControlPlane:
     """Use it in a `with`. `kubeconfig` is an administrator's."""
 
-    def __init__(self) -> None:
+    def __init__(self, **variables: str) -> None:
         program(ETCD)
+        self._variables = variables
         # The kubectl that came with the server, if any: another may be of any version, or a wrapper.
         self.kubectl_path = shutil.which("kubectl", path=Path(program(API_SERVER)).parent) or program(
             "kubectl"
@@ -155,7 +156,7 @@ class ControlPlane:
         with (self.folder / f"{name}.log").open("a") as log:
             self.processes[name] = subprocess.Popen(
                 [program(name), *(f"--{flag}={value}" for flag, value in flags.items())],
-                env={},  # no proxy, ETCD_* or in-cluster settings leak in
+                env=self._variables,  # no proxy, ETCD_* or in-cluster settings leak in
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -6,8 +6,6 @@ import threading
 import time
 from collections import defaultdict
 
-import pytest
-
 from tests.bridge.admin import our_pod, ready_node
 from tests.bridge.meddler import meddling
 from tests.builders import HOST, instance_type, manifest, node_pool, pod
@@ -33,7 +31,6 @@ def binding(name, node):
     return manifest("v1", "Binding", name, target={"name": node})
 
 
-@pytest.mark.long
 def test_describe_tells_a_pods_way_from_unschedulable_through_a_launch_to_its_node(
     kube, bridge, control_plane
 ):

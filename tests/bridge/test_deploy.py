@@ -231,7 +231,6 @@ def test_no_role_reads_secrets_enters_pods_deletes_nodes_or_grants_roles(control
             assert not may(http, *asked), asked
 
 
-@pytest.mark.long
 def test_the_containers_bind_a_pod_as_local_processes(pods, kube, roles, redis_url, postgres_url, tmp_path):
     postgres_url = "postgresql+psycopg://" + postgres_url.partition("://")[2]
     secrets = {"podstow-servers": {"database-url": postgres_url, "redis-url": redis_url}}

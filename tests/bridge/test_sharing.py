@@ -198,7 +198,6 @@ def test_a_claim_that_a_dead_bridge_only_announced_is_made(kube, share):
     assert not shared.ledger.items("events", type="offering.set_aside")
 
 
-@pytest.mark.long
 def test_a_pool_is_handed_over_with_its_nodes_and_given_back(kube, share):
     budgets = [{"nodes": "20%"}, {"nodes": "0", "reasons": ["Empty", "Underutilized"]}]
     rules = {"consolidateAfter": "0s", "budgets": budgets}

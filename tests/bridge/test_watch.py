@@ -6,7 +6,6 @@ import signal
 from contextlib import suppress
 
 import httpx
-import pytest
 
 from bridge.kube.kinds import READ
 from tests import builders
@@ -193,7 +192,6 @@ def test_what_cannot_be_read_is_reported_once_and_overfills_no_node(kube, bridge
     running.eventually(lambda: kube.node_of("second") and kube.node_of("pending"))
 
 
-@pytest.mark.long
 def test_outages_of_the_api_server_and_of_the_service_lose_nothing(kube, bridge, control_plane, tmp_path):
     kube.remove_crds("NodePool")
     kube.create(ready_node("a", "2"), our_pod("first"), our_pod("doomed", "9"))

@@ -110,7 +110,6 @@ def test_a_flag_that_would_be_ignored_is_refused(url, arguments):
     assert f"Invalid value for {flag}" in refused.stderr
 
 
-@pytest.mark.long
 def test_the_example_launches_each_planned_node_once_across_its_own_restart(url, cluster, client, tmp_path):
     def launcher(script):
         commands = ["--launch", f"sh -c '{script}'", "--terminate", "sh -c 'echo $NODE_NAME >> ended'"]

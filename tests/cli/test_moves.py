@@ -12,7 +12,6 @@ from tests.ledger.fleets import Wasteful
 from tests.services import Service
 
 
-@pytest.mark.long
 def test_moves_and_evictions_reach_the_client_the_command_and_the_metrics(database, database_url, tmp_path):
     fleet = Wasteful(database, ago=timedelta(minutes=5))
     fleet.consolidate()

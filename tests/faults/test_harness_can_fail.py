@@ -48,7 +48,6 @@ def breaches(folder, only_round, build=None):
         ),
     ],
 )
-@pytest.mark.long
 def test_a_build_without_the_revision_check_is_caught(
     tmp_path, monkeypatch, postgres_server, redis_server, edits, signs
 ):
@@ -66,7 +65,6 @@ def test_a_build_without_the_revision_check_is_caught(
     assert all(sign in found for sign in signs), found
 
 
-@pytest.mark.long
 def test_an_accepted_request_that_is_lost_or_failed_is_a_breach(tmp_path):
     def tamper(scene):
         for change in ("id = 'another' WHERE sequence = 1", "status = 'failed' WHERE sequence = 2"):

@@ -1,11 +1,8 @@
 """Every kind of fault once, against real processes."""
 
-import pytest
-
 from bench.faults.campaign import Campaign
 
 
-@pytest.mark.long
 def test_no_kind_of_fault_loses_a_request_or_breaks_the_ledger(tmp_path, postgres_server, redis_server):
     # The fixtures only skip this where a server is lacking: each rig starts its own.
     campaign = Campaign(tmp_path, faults=0, seed=1, stacks=3)

@@ -7,7 +7,6 @@ import sys
 from contextlib import suppress
 
 import msgspec
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -124,7 +123,6 @@ def test_any_field_with_any_value_is_decided_or_refused(path, value):
     decide(Source("a.json", json.dumps(objects).encode()))
 
 
-@pytest.mark.long
 def test_schemathesis_finds_no_fault_and_no_undocumented_reply(service, tmp_path):
     cluster = ClusterClient(service, "fuzzed")
     cluster.send(*OBJECTS[:3], *OBJECTS[-2:])

@@ -78,7 +78,6 @@ def test_a_length_past_the_default_limit_is_refused_before_the_body(capped):
         assert refused.status == 413
 
 
-@pytest.mark.long
 def test_the_defaults_are_above_the_largest_cluster_s_dump_in_every_form():
     assert max(dumps.sizes_bytes().values()) < DEFAULT_LIMITS.size_bytes
     assert min(DEFAULT_LIMITS.objects, DEFAULT_LIMITS.replicas) > dumps.NODES + dumps.PODS

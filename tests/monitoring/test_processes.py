@@ -73,7 +73,6 @@ def test_the_embedded_service_reports_what_it_did_and_forgets_none_of_it(tmp_pat
         assert [each["name"] for each in seen["clusters"]] == ["lab"]
 
 
-@pytest.mark.long
 def test_a_request_says_which_worker_it_lacks_until_one_comes(tmp_path, database_url, redis_url):
     settings = {"PODSTOW_DATABASE_URL": database_url, "PODSTOW_REDIS_URL": redis_url}
     settings["PODSTOW_LEASE_SECONDS"] = "3"  # a killed worker counts as alive for that long

@@ -67,7 +67,6 @@ def test_the_image_runs_podstow_as_a_user_other_than_root():
     assert 'ENTRYPOINT ["podstow"]' in last_stage
 
 
-@pytest.mark.long
 def test_the_commands_and_health_checks_work_as_local_processes(services, redis_url, postgres_url, tmp_path):
     def options(name):
         settings = dict(services[name]["environment"])

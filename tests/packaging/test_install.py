@@ -48,7 +48,7 @@ def git_url(folder):
     return f"git+{repository.as_uri()}"
 
 
-@pytest.fixture(scope="module", params=[wheel, pytest.param(git_url, marks=pytest.mark.long)])
+@pytest.fixture(scope="module", params=[wheel, git_url])
 def installed(request, tmp_path_factory):
     """The bin folder of a new environment that borrows this one's dependencies."""
     folder = tmp_path_factory.mktemp("install")
@@ -90,7 +90,7 @@ def test_it_has_the_shipped_catalog(installed, project):
     assert podstow_json(*arguments, program=(installed / "podstow",), cwd=project)["packings"]
 
 
-@pytest.mark.long
+@pytest.mark.parametrize("installed", [wheel], indirect=True)
 def test_it_migrates_serves_and_works_as_a_command(installed, project, redis_url, postgres_url):
     options = {"program": (installed / "podstow",), "cwd": project}
     options |= {"PODSTOW_DATABASE_URL": postgres_url, "PODSTOW_REDIS_URL": redis_url}

@@ -1,8 +1,6 @@
 import math
 from collections import Counter
 
-import pytest
-
 from bench.workloads import Workload
 from models.records import Pod
 from tests.builders import (
@@ -63,7 +61,6 @@ def placed_with_binpack(workload):
     return [(each.node, bench.state.specs[each.spec].requests) for each in bench.state.all(Pod).values()]
 
 
-@pytest.mark.long
 def test_every_gpu_of_the_openb_trace_is_put_to_use():
     outcomes = placed_with_binpack(Workload.named("place-openb"))
     assert sum(requests.get(GPU, 0) for at, requests in outcomes if at) == 6212

@@ -1,14 +1,14 @@
 import os
 import signal
-import subprocess
+import sys
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
 from tests.ledger.helpers import execute
+from tests.processes import start
 from tests.servers import eventually, migrated
-from tests.services import COMMAND
+from tests.shared import ROOT
 from worker.app import connect
 from worker.settings import Settings
 
@@ -29,15 +29,9 @@ class Saboteur:
         self.hurried = 0
 
     def start(self, *options):
-        with self.log.open("w") as log:
-            self.process = subprocess.Popen(
-                [*COMMAND, "worker", *options],
-                cwd=self.folder,
-                env=self.environment,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+        command = [sys.executable, "-m", "tests.resilience.sabotaged", "worker", *options]
+        self.log.write_text("")
+        self.process = start(command, self.log, cwd=self.folder, env=self.environment, own_session=True)
 
     def order(self, point, name="SIGKILL"):
         (self.folder / f"{point}.order").write_text(name)
@@ -71,7 +65,7 @@ def saboteur(runtime, postgres_url, redis_url, tmp_path):
     environment = os.environ | {
         "PODSTOW_DATABASE_URL": postgres_url,
         "PODSTOW_REDIS_URL": redis_url,
-        "PYTHONPATH": str(Path(__file__).with_name("site")),
+        "PYTHONPATH": str(ROOT),
     }
     saboteur = Saboteur(runtime, tmp_path, environment)
     yield saboteur

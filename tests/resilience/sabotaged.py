@@ -1,4 +1,4 @@
-"""On a worker's PYTHONPATH, this has it die or freeze at the points named by files in its folder."""
+"""`podstow`, but it dies or freezes at the points named by files in its folder."""
 
 import os
 import signal
@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from ledger import commits
+from podstow.cli import main
 from scheduler import engine
 
 _decide, _propose, _write_outcomes = engine.decide, engine.propose, commits._write_outcomes
@@ -40,4 +41,6 @@ def write_outcomes(*arguments):
     return _write_outcomes(*arguments)
 
 
-engine.decide, engine.propose, commits._write_outcomes = decide, propose, write_outcomes
+if __name__ == "__main__":
+    engine.decide, engine.propose, commits._write_outcomes = decide, propose, write_outcomes
+    main()

@@ -18,7 +18,6 @@ from worker.settings import Settings
 DEATHS = DEATHS_TO_SUSPECT + DEATHS_TO_BLAME
 
 
-@pytest.mark.long
 def test_a_request_that_kills_every_worker_fails_alone_and_an_unlucky_one_survives(runtime, saboteur):
     database = runtime.database
     send(runtime, node("n"))
@@ -36,7 +35,6 @@ def test_a_request_that_kills_every_worker_fails_alone_and_an_unlucky_one_surviv
     assert [name[-1] for (name,) in query(database, "SELECT pod FROM placements ORDER BY 1")] == list("023")
 
 
-@pytest.mark.long
 def test_a_request_on_which_a_plugin_exits_does_not_hold_up_its_cluster(runtime, saboteur):
     poison, innocent = send(runtime, node("a")), send(runtime, node("b"))
     saboteur.order(poison, "exit")
@@ -56,7 +54,6 @@ def test_an_embedded_worker_outlasts_a_plugin_that_exits(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("point", ["pack", "buy"])
-@pytest.mark.long
 def test_when_packing_kills_every_worker_its_pods_are_told_why(runtime, saboteur, point):
     request = send(runtime, QUICK_PACKING, INSTANCE_TYPE, pod("p"))
     saboteur.order(point)

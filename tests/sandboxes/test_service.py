@@ -26,7 +26,6 @@ def expired(cluster):
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.long
 def test_a_sandbox_expires_unless_renewed_even_if_the_service_was_down(mode, request):
     with running_service(mode, request) as service:
         cluster = ClusterClient(service, "expiry")

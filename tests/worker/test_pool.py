@@ -22,12 +22,7 @@ from worker.app import connect
 from worker.settings import Settings
 
 PATIENCE = 90
-# Every batch then outlasts its turn, as a flood's batches do, on a machine of any speed.
-WITH_SHORT_TURNS = [
-    sys.executable,
-    "-c",
-    "import runpy, tasks.registry as r; r._TURN_SECONDS *= 0; runpy.run_module('podstow', None, '__main__')",
-]
+WITH_SHORT_TURNS = [sys.executable, "-m", "tests.worker.short_turns"]
 # It polls, since a worker gives up on a lock that it has to wait for.
 GATE = """
     SELECT pg_advisory_lock(6);
@@ -94,7 +89,6 @@ def drained(runtime):
     return found
 
 
-@pytest.mark.long
 def test_workers_join_and_leave_amid_a_backlog_and_each_finishes_its_batch(
     runtime, start, gated, environment
 ):

@@ -14,8 +14,10 @@ from celery import Celery
 from redis import Redis
 
 from models.tables import requests
+from tests import processes
 from tests.ledger.helpers import query
 from tests.servers import PostgresServer, eventually
+from tests.services import COMMAND
 from tests.worker.helpers import INSTANCE_TYPE, QUICK_PACKING, finished, node, pod, row, rows, send
 from worker.app import connect
 from worker.settings import Settings
@@ -50,24 +52,17 @@ def runtime(settings):
 
 @pytest.fixture
 def worker(settings, tmp_path):
-    """Starts a worker in a folder with the user's own modules, and with their own Celery's variables."""
-    for module in ("tasks", "models", "worker", "celeryconfig"):
-        (tmp_path / f"{module}.py").write_text("open('imported', 'w')")
     environment = os.environ | {
         "PODSTOW_DATABASE_URL": settings.database_url,
         "PODSTOW_REDIS_URL": settings.redis_url,
-        "CELERY_BROKER_URL": "memory://",
-        "CELERY_RESULT_BACKEND": "nonsense://",
     }
     log = tmp_path / "log"
 
     @contextmanager
-    def start(*options):
-        command = [Path(sys.executable).with_name("podstow"), "worker", "--concurrency", "1", *options]
-        with log.open("w") as output:
-            process = subprocess.Popen(
-                command, cwd=tmp_path, env=environment, stdout=output, stderr=output, start_new_session=True
-            )
+    def start(*options, program=COMMAND, **variables):
+        command = [*program, "worker", "--concurrency", "1", *options]
+        log.write_text("")
+        process = processes.start(command, log, cwd=tmp_path, env=environment | variables, own_session=True)
         process.log = log
         try:
             eventually(lambda: process.poll() is not None or "Ready for the decide" in log.read_text())
@@ -78,8 +73,6 @@ def worker(settings, tmp_path):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
             print(log.read_text())
-        assert not (tmp_path / "imported").exists()
-        assert "nonsense" not in log.read_text()
 
     return start
 
@@ -122,6 +115,17 @@ def test_workers_decide_pack_and_signal_and_do_not_outlive_their_parent(worker, 
             assert len(living_members(process.pid)) == 7
             process.kill()
             eventually(lambda: not living_members(process.pid))
+
+
+def test_a_worker_ignores_the_users_own_modules_and_celery_variables(worker, runtime, tmp_path):
+    for module in ("tasks", "models", "worker", "celeryconfig"):
+        (tmp_path / f"{module}.py").write_text("open('imported', 'w')")
+    theirs = {"CELERY_BROKER_URL": "memory://", "CELERY_RESULT_BACKEND": "nonsense://"}
+    with worker(program=[Path(sys.executable).with_name("podstow")], **theirs) as process:
+        request = send(runtime, QUICK_PACKING, INSTANCE_TYPE, pod("p"))
+        assert finished(runtime.database, request).status == "done"
+    assert not (tmp_path / "imported").exists()
+    assert "nonsense" not in process.log.read_text()
 
 
 def test_sigterm_finishes_the_batch_in_hand(worker, runtime):
@@ -217,7 +221,6 @@ def test_a_submitted_request_outlasts_the_database_s_outage_and_a_restart_of_the
 
 
 @pytest.mark.parametrize("backlog", [0, 200], ids=["an idle worker", "a busy worker"])
-@pytest.mark.long
 def test_sigterm_amid_a_stream_of_submitted_requests_loses_none(worker, runtime, settings, backlog):
     sent = 0
 
