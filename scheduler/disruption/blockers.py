@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from operator import attrgetter
 from typing import NamedTuple
 
 from models.disruption import BudgetReason, Eviction, Move, NodeActivity, Reason
@@ -43,9 +44,9 @@ class Blocker(NamedTuple):
 
 def tenants(state: ClusterState, node: str) -> list[Pod]:
     """The pods that need a place elsewhere before the node can go, oldest first."""
-    pods = map(state.all(Pod).__getitem__, state.index.loads.get(node, NO_LOAD).pods)
-    staying = (pod for pod in pods if not state.specs[pod.spec].terminating)
-    return sorted((pod for pod in staying if not goes_with_its_node(pod, state)), key=lambda pod: pod.arrival)
+    pods, specs = map(state.all(Pod).__getitem__, state.index.loads.get(node, NO_LOAD).pods), state.specs
+    staying = [pod for pod in pods if not (specs[pod.spec].terminating or goes_with_its_node(pod, state))]
+    return sorted(staying, key=attrgetter("arrival"))
 
 
 def banned(pool: NodePool) -> Blocker | None:

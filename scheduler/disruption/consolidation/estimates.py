@@ -8,7 +8,7 @@ import numpy as np
 
 from scheduler.disruption.consolidation.fleet import Candidate, Fleet, Lot
 from scheduler.placement.scores.emptying import snugness
-from scheduler.state.table import Floats, Mask
+from scheduler.state.table import Floats, Ints, Mask
 
 _MOST_TYPES = 48
 # Past this many lots the packer comes close to their worth, and guessing would take as long as asking it.
@@ -27,6 +27,13 @@ class _Shape(NamedTuple):
     value: float
     cap: int
     offers: Mask
+
+
+def _highest(values: Floats, count: int) -> Ints:
+    """Their positions, from the highest down and then from the first. The others are not sorted."""
+    least = np.partition(values, -count)[-count] if count < len(values) else -np.inf
+    positions = np.flatnonzero(values >= least)
+    return positions[np.argsort(-values[positions], kind="stable")[:count]]
 
 
 class Estimator:
@@ -99,18 +106,15 @@ class Estimator:
         absorbed, rest = [], []
         for lot, count in lots:
             shape = self._shape(lot)
-            rows = np.flatnonzero(fleet.takers(lot) & others)
-            if len(rows):
-                room = free[:, rows]
-                most = np.minimum((room * shape.per_request).min(axis=0), shape.cap).astype(int)
-                whole = self._whole[:, rows]
-                snug = snugness(room[:2] / whole, shape.request[:2] / whole)
-                for position in np.argsort(np.where(most > 0, -snug, np.inf), kind="stable")[:count].tolist():
-                    if not (taken := min(count, int(most[position]))):
-                        break
-                    absorbed.append((lot, row := int(rows[position]), taken))
-                    free[:, row] -= taken * shape.request[:, 0]
-                    count -= taken
+            most = np.minimum((free * shape.per_request).min(axis=0), shape.cap)
+            rows = np.flatnonzero(fleet.takers(lot) & others & (most >= 1))
+            # `take` keeps each resource's row in one piece, and indexing would not.
+            room, whole = free[:2].take(rows, axis=1), self._whole.take(rows, axis=1)
+            for row in rows[_highest(snugness(room / whole, shape.request[:2] / whole), count)].tolist():
+                absorbed.append((lot, row, taken := min(count, int(most[row]))))
+                free[:, row] -= taken * shape.request[:, 0]
+                if not (count := count - taken):
+                    break
             if count:
                 rest.append((lot, count))
         return absorbed, rest

@@ -1,5 +1,6 @@
 """What each pod is worth per hour: its share of the cheapest fleet, if pods could be cut up."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
@@ -10,7 +11,6 @@ from scheduler.packing.cost.instance import Columns, Instance
 from scheduler.packing.fitting import Fitting
 from scheduler.packing.problem import make_problem
 from scheduler.packing.units import Unit
-from scheduler.state.classes import PodClass
 from scheduler.state.table import Floats, Ints
 
 
@@ -18,8 +18,11 @@ class Appraisal:
     """A pod that no offering holds is worth nothing here, and has no demand."""
 
     def __init__(self, pods: Iterable[Pod], fitting: Fitting) -> None:
-        classes, mixes = fitting.state.index.classes, dict[str, dict[PodClass, int]]()
-        units = [Unit([pod], mixes.setdefault(pod.spec, {classes[pod.spec]: 1})) for pod in pods]
+        classes, alike = fitting.state.index.classes, defaultdict[str, list[Pod]](list)
+        for pod in pods:
+            alike[pod.spec].append(pod)
+        # Only their numbers matter here, so one pod stands for all of its class.
+        units = [unit for key, own in alike.items() for unit in [Unit(own[:1], {classes[key]: 1})] * len(own)]
         self.demand: dict[str, int] = {}  # by the digest of a class
         self.floor = 0.0  # no nodes hold all the pods for less
         self.problem = problem = make_problem(units, fitting)

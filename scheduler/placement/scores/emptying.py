@@ -19,8 +19,9 @@ def snugness(free: Floats, taken: Floats) -> Floats:
     """
     left = np.maximum(free - taken, 0)
     unbalanced = abs(left[0] - left[1]) - abs(free[0] - free[1])
-    stranded = unbalanced / np.maximum((free - left).sum(axis=0), 1e-9)  # from -1 to 1
-    return np.asarray(1.5 - np.log(left.mean(axis=0) + 0.01) - stranded)
+    used = free - left
+    stranded = unbalanced / np.maximum(used[0] + used[1], 1e-9)  # from -1 to 1
+    return np.asarray(1.5 - np.log((left[0] + left[1]) / 2 + 0.01) - stranded)
 
 
 @dataclass(frozen=True)
