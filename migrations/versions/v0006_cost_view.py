@@ -75,6 +75,38 @@ def held(row: str) -> str:
     )
 
 
+def spells(sql: Sql) -> str:
+    """The rows of running pods, cut where they changed hands. `claimed_at` finds the latest holding.
+
+    A join on ranges would try every holding of a pod against every row of it, so they are sorted together.
+    """
+    return f"""
+    holdings AS MATERIALIZED (
+        SELECT b.cluster_id, member.value AS pod, b.name AS sandbox, b.from_revision, b.until_revision,
+               {sql.text("b.rest", "owner")} AS owner, {sql.part("b.rest", "labels")} AS labels
+        FROM sandboxes b, {sql.texts}({sql.part("b.rest", "pods")}) member
+    ), turns AS (
+        SELECT cluster_id, name, from_revision AS revision, from_revision AS written_at, NULL AS claimed_at
+        FROM pods
+        UNION ALL
+        SELECT cluster_id, pod, from_revision, NULL, from_revision FROM holdings
+        UNION ALL
+        SELECT cluster_id, pod, until_revision, NULL, NULL FROM holdings WHERE until_revision IS NOT NULL
+    ), latest AS MATERIALIZED (
+        SELECT cluster_id, name, revision, lead(revision) OVER of_pod AS past,
+               max(max(written_at)) OVER of_pod AS written_at, max(max(claimed_at)) OVER of_pod AS claimed_at
+        FROM turns GROUP BY cluster_id, name, revision
+        WINDOW of_pod AS (PARTITION BY cluster_id, name ORDER BY revision)
+    ), spells AS MATERIALIZED (
+        SELECT p.cluster_id, p.node, p.name, p.spec, p.request, t.claimed_at, t.revision AS from_revision,
+               coalesce({sql.least}(t.past, p.until_revision), t.past, p.until_revision) AS until_revision
+        FROM latest t
+        JOIN pods p ON p.cluster_id = t.cluster_id AND p.name = t.name AND p.from_revision = t.written_at
+        WHERE p.node IS NOT NULL AND p.phase IS NULL
+          AND (p.until_revision IS NULL OR p.until_revision > t.revision)
+    )"""
+
+
 def slices(sql: Sql) -> str:
     def label(*keys: str) -> str:
         return ", ".join(sql.text("n.labels", key) for key in keys)
@@ -95,15 +127,8 @@ def slices(sql: Sql) -> str:
         FROM nodes n JOIN clusters c ON c.id = n.cluster_id
         WHERE coalesce(n.until_revision, c.revision + 1) > c.oldest_revision
           AND ({sql.text(purchase, "deadline")} IS NULL OR {sql.text(purchase, "arrived")} IS NOT NULL)
-    ), holdings AS MATERIALIZED (
-        SELECT b.cluster_id, member.value AS pod, b.name AS sandbox, b.from_revision, b.until_revision,
-               {sql.text("b.rest", "owner")} AS owner, {sql.part("b.rest", "labels")} AS labels
-        FROM sandboxes b, {sql.texts}({sql.part("b.rest", "pods")}) member
     ), changes AS (
-        SELECT p.cluster_id, p.node, p.from_revision, p.until_revision FROM pods p WHERE p.node IS NOT NULL
-        UNION
-        SELECT p.cluster_id, p.node, h.from_revision, h.until_revision
-        FROM holdings h JOIN pods p ON p.cluster_id = h.cluster_id AND p.name = h.pod AND p.node IS NOT NULL
+        SELECT cluster_id, node, from_revision, until_revision FROM spells
         UNION
         SELECT n.cluster_id, n.node, o.from_revision, o.until_revision
         FROM lives n JOIN objects o ON o.cluster_id = n.cluster_id
@@ -192,20 +217,19 @@ def prices(sql: Sql) -> str:
 
 
 def stays() -> str:
-    """Each pod's row with the `place` of each slice that it held in.
+    """Each spell with the `place` of each slice that it held in.
 
     A join on ranges would try every pod that a node ever held against every slice. So the ends of the
-    rows are sorted in among the slices, and the slices between the two ends are counted off.
+    spells are sorted in among the slices, and the slices between the two ends are counted off.
     """
-    pod = "name, spec, request"
-    running = "FROM pods WHERE node IS NOT NULL AND phase IS NULL"
+    pod = "name, spec, request, claimed_at"
     return f"""
     marks AS (
-        SELECT cluster_id, node, from_revision AS revision, 0 AS is_slice, from_revision, {pod} {running}
+        SELECT cluster_id, node, from_revision AS revision, 0 AS is_slice, from_revision, {pod} FROM spells
         UNION ALL
-        SELECT cluster_id, node, coalesce(until_revision, {2**63 - 1}), 0, from_revision, {pod} {running}
+        SELECT cluster_id, node, coalesce(until_revision, {2**63 - 1}), 0, from_revision, {pod} FROM spells
         UNION ALL
-        SELECT cluster_id, node, first, 1, NULL, NULL, NULL, NULL FROM priced
+        SELECT cluster_id, node, first, 1, NULL, NULL, NULL, NULL, NULL FROM priced
     ), counted AS (
         SELECT *, sum(is_slice) OVER (ORDER BY cluster_id, node, revision, is_slice) AS passed FROM marks
     ), stays AS (
@@ -241,7 +265,8 @@ def shares(sql: Sql) -> str:
     return f"""
     tenants AS MATERIALIZED (
         SELECT {of_slice}, p.name AS pod, p.spec, p.request, h.sandbox, h.owner, h.labels AS claimed
-        FROM stays p {join} priced s ON s.place = p.place {join} holdings h ON h.pod = p.name AND {held("h")}
+        FROM stays p {join} priced s ON s.place = p.place
+        {join} holdings h ON h.pod = p.name AND h.from_revision = p.claimed_at AND {held("h")}
     ), payers AS (
         SELECT {of_slice},
                CASE WHEN substr({owner}, 1, 10) = 'DaemonSet/' THEN 'daemonsets' ELSE 'pods' END AS kind,
@@ -284,7 +309,8 @@ def upgrade() -> None:
     hours = f"({sql.least}(ends, {midnight}) - starts) / 3600"
     op.execute(
         f"""
-        CREATE VIEW costs AS WITH RECURSIVE {slices(sql)}, {prices(sql)}, {stays()}, {shares(sql)}, daily AS (
+        CREATE VIEW costs AS WITH RECURSIVE {spells(sql)}, {slices(sql)}, {prices(sql)}, {stays()},
+        {shares(sql)}, daily AS (
             SELECT {OF_NODE}, {OF_PAYER}, starts, ends, price, part FROM charges
             WHERE part * price > 0 AND starts < ends
             UNION ALL

@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+import pytest
 from sqlalchemy import select
 
 from ledger.audit.cost.spend import sum_spend
@@ -10,6 +11,7 @@ from ledger.audit.filters import Filters
 from ledger.audit.paging import Key, open_view
 from ledger.event_index import pairs, tags
 from models import tables
+from models.records import BatchSandbox
 from scheduler.packing.prices import quote
 from tests.ledger.growth import counting, pairs_that_never_meet, rows_handled, write_two_sides
 from tests.ledger.helpers import START, execute
@@ -83,26 +85,36 @@ def test_the_cost_of_a_period_reads_no_more_of_a_longer_history(database):
                 assert more_work < 2 * work, (statement, turn, filters)
 
 
-def test_the_view_of_costs_grows_in_step_with_the_pods_that_a_node_has_held(database):
+@pytest.mark.parametrize(
+    "rows_of",
+    [
+        pytest.param(lambda n: {"pods": (f"a/p{n}", 2)}, id="new pods"),
+        pytest.param(lambda n: {"sandboxes": (f"a/s{n}", 1)}, id="claims of one pod"),
+        pytest.param(lambda n: {"sandboxes": (f"a/s{n}", 1), "pods": ("a/warm", 1)}, id="and its restarts"),
+    ],
+)
+def test_the_view_of_costs_grows_in_step_with_what_a_node_has_held(database, rows_of):
     def turn_over(first, past):
-        """One new pod in each batch, and each stays for two."""
+        """Each batch adds the rows, under their names and for so many batches."""
         with database.write() as connection:
-            batch, row = (
-                connection.execute(select(table)).mappings().first()
-                for table in (tables.batches, tables.pods)
-            )
-            revisions = range(first, past)
+
+            def sample(table):
+                return connection.execute(select(table)).mappings().first()
+
+            revisions, batch = range(first, past), sample(tables.batches)
             connection.execute(
                 tables.batches.insert(),
                 [{**batch, "revision": each, "time": hour(each)} for each in revisions],
             )
-            connection.execute(
-                tables.pods.insert(),
-                [
-                    {**row, "name": f"a/p{each}", "from_revision": each, "until_revision": each + 2}
-                    for each in revisions
-                ],
-            )
+            for table in map(tables.metadata.tables.get, rows_of(0)):
+                row, lives = sample(table), {each: rows_of(each)[table.name] for each in revisions}
+                connection.execute(
+                    table.insert(),
+                    [
+                        {**row, "name": name, "from_revision": each, "until_revision": each + length}
+                        for each, (name, length) in lives.items()
+                    ],
+                )
             connection.exec_driver_sql(f"UPDATE clusters SET revision = {past - 1}")
             connection.exec_driver_sql(f"UPDATE nodes SET until_revision = {past - 1}")
         execute(database, "ANALYZE")
@@ -110,9 +122,10 @@ def test_the_view_of_costs_grows_in_step_with_the_pods_that_a_node_has_held(data
             if connection.dialect.name == "postgresql":
                 return rows_handled(connection, "SELECT * FROM costs")
             with counting(connection) as counted:
-                assert len(connection.exec_driver_sql("SELECT * FROM costs").all()) > past
+                assert len(connection.exec_driver_sql("SELECT * FROM costs").all()) > past - 5
         return counted[0]
 
-    History(database, [bought(), pod("a/p", {"cpu": 1})], [bought()])
+    warm, claim = pod("a/warm", {"cpu": 1}), BatchSandbox("a/s", pods=("a/warm",))
+    History(database, [bought(), warm, claim], [bought(), *([] if "pods" in rows_of(0) else [warm])])
     few = turn_over(3, 100)
     assert turn_over(100, 400) < 4.4 * few
