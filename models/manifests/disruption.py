@@ -102,6 +102,15 @@ class Disruption(Rule):
     ] = "WhenEmptyOrUnderutilized"
     budgets: Annotated[tuple[NodeBudget, ...], Field(max_length=_MOST_BUDGETS)] = ()
 
+    @model_validator(mode="after")
+    def _note_balanced(self, info: ValidationInfo) -> Self:
+        if self.consolidation_policy == "Balanced" and isinstance(info.context, Notes):
+            info.context.warnings.append(
+                "consolidationPolicy: Balanced is read as WhenEmptyOrUnderutilized, so evictionCost alone"
+                " weighs a move against its evictions"
+            )
+        return self
+
     def stated(self) -> dict[str, Any]:
         """What it states, under the names of a NodePool record's fields."""
         budgets = tuple(

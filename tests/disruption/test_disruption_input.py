@@ -69,6 +69,8 @@ def test_schedules_are_read_as_people_write_them(schedule):
         (own("NodePoolPolicy", "defualt", expireAfter="1h"), "no NodePool"),
         (app(keep="for a while"), "do-not-disrupt"),
         (node_pool(disruption={"expireAfter": "1h"}), "spec.template.spec.expireAfter"),
+        (node_pool(disruption={"consolidationPolicy": "Balanced"}), "Balanced is read as"),
+        (own("NodePoolPolicy", "default", disruption={"consolidationPolicy": "Balanced"}), "Balanced is"),
         (
             node_pool() | {"spec": {"template": {"metadata": {"annotations": {KEEP: "true"}}}}},
             "only the Nodes",
