@@ -86,7 +86,9 @@ def test_amounts_are_in_readable_units(resource, units, text):
     assert words.amount(resource, units) == text
 
 
-@pytest.mark.parametrize(("amount", "text"), [(0.0864, "0.0864"), (0.5, "0.50"), (1200, "1,200.00")])
+@pytest.mark.parametrize(
+    ("amount", "text"), [(0.0864, "0.0864"), (0.5, "0.50"), (1200, "1,200.00"), (-1e-9, "0.00")]
+)
 def test_a_price_keeps_its_small_decimals(amount, text):
     assert words.price(amount) == text
 

@@ -53,9 +53,9 @@ def _figures(run: Simulation) -> Iterator[tuple[str, str]]:
     yield "Bill", _money(bill)
     if (actual := run.get("actual_bill")) is not None:
         yield "Actual bill", _money(actual)
-        yield "Saving", f"{_money(actual - bill)} ({1 - bill / actual:.1%})" if actual else "unknown"
+        yield "Saving", f"{_money(actual - bill)} ({1 - bill / actual:z.1%})" if actual else "unknown"
     yield "Floor", _money(floor)
-    yield "Above the floor", f"{bill / floor - 1:.1%}" if floor else "unknown"
+    yield "Above the floor", f"{bill / floor - 1:z.1%}" if floor else "unknown"
     yield "Moves", f"{run['moves']:,}"
     yield "Evictions", f"{run['evictions']:,}"
     yield "Evictions per pod per day", f"{run['evictions_per_pod_day']:,.2f}"

@@ -25,7 +25,7 @@ def profile(resolved: Mapping[str, Any]) -> str:
 
 def price(amount: float) -> str:
     """Two to four decimals. A catalog names no currency, so neither do we."""
-    text = f"{amount:,.4f}"
+    text = f"{amount:z,.4f}"
     return text[:-2] + text[-2:].rstrip("0")
 
 
