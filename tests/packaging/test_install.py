@@ -85,12 +85,17 @@ def test_it_serves_alone_as_a_module(installed, project):
         assert_decides(url, **options)
 
 
+def test_it_runs_the_demo(installed, tmp_path):
+    demo = shutil.copytree(ROOT / "examples", tmp_path / "examples") / "demo.py"
+    output = podstow(program=(installed / "python", demo), cwd=tmp_path).stdout
+    assert all(part in output for part in ("shop/db", "an hour", "agents/eval"))
+
+
 def test_it_has_the_shipped_catalog(installed, project):
     arguments = "plan", ROOT / "examples/release.yaml", "--catalog", "aws:us-east-1"
     assert podstow_json(*arguments, program=(installed / "podstow",), cwd=project)["packings"]
 
 
-@pytest.mark.parametrize("installed", [wheel], indirect=True)
 def test_it_migrates_serves_and_works_as_a_command(installed, project, redis_url, postgres_url):
     options = {"program": (installed / "podstow",), "cwd": project}
     options |= {"PODSTOW_DATABASE_URL": postgres_url, "PODSTOW_REDIS_URL": redis_url}
