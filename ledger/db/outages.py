@@ -15,6 +15,8 @@ _REFUSED_VALUES = ("21", "22", "23")
 # as when PgBouncer adds its error to that of a server which is stopping.
 _DRIVER_FAULTS = (exc.DatabaseError, exc.InternalError)
 _READ_ONLY = "25006"
+# libpq's own words for a host that it passes over as it seeks the primary among several.
+_NO_PRIMARY = "session is read-only"
 _DISK_STATES = ("53100", "58030")
 # A quota or a limit on the size of files has no code of its own.
 _DISK_WORDS = ("could not extend file", "could not write")
@@ -48,6 +50,6 @@ def storage_fault(error: BaseException) -> str | None:
         or (state and str(error).startswith(_DISK_WORDS))
     ):
         return "The database's disk is full, or cannot be written."
-    if state == _READ_ONLY or code == sqlite3.SQLITE_READONLY:
+    if state == _READ_ONLY or code == sqlite3.SQLITE_READONLY or (not state and _NO_PRIMARY in str(error)):
         return "The database is read-only."
     return None

@@ -26,6 +26,8 @@ def connect(cluster: str = "default", url: str | None = None) -> Iterator[Client
         raise Failure(str(error), BAD_INPUT) from None
     except Unavailable as error:
         advice = "Start it with `podstow serve`, or point PODSTOW_URL or --url at one that is running."
+        if error.is_running:
+            advice = "The service is running. Try again, and see its log if this lasts."
         if key := error.idempotency_key:
             advice = f"The request may have been stored. It is safe to repeat with --idempotency-key {key}"
         raise Failure(f"{error}\n{advice}") from None

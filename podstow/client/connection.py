@@ -120,7 +120,7 @@ class Connection(ABC):
         response = await self._send(request, retry)
         if not opens_stream(request, response):
             self._read(response, None)
-            raise Unavailable(self._complaint(response))
+            raise self._unavailable(response, None)
         return response
 
     async def _send(self, request: httpx.Request, retry: bool) -> httpx.Response:
@@ -134,7 +134,10 @@ class Connection(ABC):
                 response = await self._exchange(request)
             except httpx.RequestError as error:
                 maybe_stored |= not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
-                fault = f"Cannot reach Podstow at {self.url}: {str(error) or type(error).__name__}"
+                cause = str(error) or type(error).__name__
+                fault = Unavailable(
+                    f"Cannot reach Podstow at {self.url}: {cause}", key if maybe_stored else None
+                )
                 continue
             if response.status_code not in PASSING_FAULTS:
                 return response
@@ -142,8 +145,8 @@ class Connection(ABC):
                 asked_seconds = _retry_after(response)
             else:
                 maybe_stored = True
-            fault = self._complaint(response)
-        raise Unavailable(fault, key if maybe_stored else None)
+            fault = self._unavailable(response, key if maybe_stored else None)
+        raise fault
 
     def _read(self, response: httpx.Response, key: str | None) -> dict[str, Any]:
         reply = _json_object(response)
@@ -152,11 +155,13 @@ class Connection(ABC):
         if response.is_client_error and "detail" in reply:
             detail = str(reply["detail"]) + _ADVICE.get(response.status_code, "")
             raise Refused(detail, response.status_code, reply.get("problems", ()))
-        raise Unavailable(self._complaint(response), key)
+        raise self._unavailable(response, key)
 
-    def _complaint(self, response: httpx.Response) -> str:
-        detail = _json_object(response).get("detail", "the reply is not one of Podstow's")
-        return f"{self.url} answered {response.status_code} {response.reason_phrase}: {detail}"
+    def _unavailable(self, response: httpx.Response, key: str | None) -> Unavailable:
+        reply = _json_object(response)
+        detail = reply.get("detail", "the reply is not one of Podstow's")
+        message = f"{self.url} answered {response.status_code} {response.reason_phrase}: {detail}"
+        return Unavailable(message, key, is_running="detail" in reply)
 
 
 def pause_seconds(failures: int) -> float:

@@ -19,9 +19,10 @@ class Refused(PodstowError):
 class Unavailable(PodstowError):
     """No usable answer came. A submission may have been stored: send it again with `idempotency_key`."""
 
-    def __init__(self, message: str, idempotency_key: str | None = None) -> None:
+    def __init__(self, message: str, idempotency_key: str | None = None, is_running: bool = False) -> None:
         super().__init__(message)
         self.idempotency_key = idempotency_key
+        self.is_running = is_running  # the service itself said that it cannot serve now
 
 
 class RequestFailed(PodstowError):

@@ -10,9 +10,11 @@ import pytest
 from sqlalchemy import event, exc
 
 from ledger.db.database import UNAVAILABLE, Database
+from ledger.db.outages import storage_fault
 from ledger.queue.heartbeats import write_fault
 from tasks.registry import work
 from tests.bridge.test_ledger_view import following
+from tests.cli.commands import podstow
 from tests.ledger.helpers import execute, query
 from tests.replicas import PgBouncer, PostgresPair
 from tests.servers import eventually
@@ -68,6 +70,29 @@ def test_a_read_only_database_is_named_in_place_of_absent_workers(database, data
     postgres_server.execute(f"ALTER DATABASE {database.url.database} SET default_transaction_read_only = on")
     with opened(database_url) as later:
         assert write_fault(later) == "The database is read-only."
+    host = f"127.0.0.1:{postgres_server.port}"
+    # Among several hosts libpq refuses to connect at all, and the 503 is worded from that error.
+    with (
+        opened(database_url.replace(host, f"{host},{host}")) as several,
+        pytest.raises(UNAVAILABLE) as refusal,
+    ):
+        query(several, PORT)
+    assert storage_fault(refusal.value) == "The database is read-only."
+
+
+@on_postgresql
+def test_the_command_does_not_advise_starting_a_service_that_lacks_its_database(
+    tmp_path, database, database_url, postgres_server
+):
+    name = database.url.database
+    with Service(tmp_path, database_url) as service:
+        postgres_server.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+        postgres_server.execute(
+            f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{name}'"
+        )
+        told = podstow("status", code=1, PODSTOW_URL=service.url).stderr
+    assert "The database is unavailable" in told and "The service is running" in told
+    assert "podstow serve" not in told
 
 
 def test_a_plan_is_not_committed_on_another_revision_of_the_same_number(database, monkeypatch):
