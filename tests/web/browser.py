@@ -39,9 +39,9 @@ class Visit:
         self.page = self.context.new_page()
         self.page.set_default_timeout(PATIENCE_MS)
         self.main = self.page.locator("main")
-        self.complaints, self.addresses, self.base = [], [], None
-        self.page.on("console", lambda message: self.complaints.append(message.text))
-        self.page.on("pageerror", lambda error: self.complaints.append(str(error)))
+        self._heard, self._excused, self.addresses, self.base = [], [], [], None
+        self.page.on("console", lambda message: self._heard.append(message.text))
+        self.page.on("pageerror", lambda error: self._heard.append(str(error)))
         self.page.on("request", lambda request: self.addresses.append(request.url))
 
     def open(self, base, place=""):
@@ -64,5 +64,9 @@ class Visit:
         return [row.locator("td").all_inner_texts() for row in self.main.locator("tbody tr").all()]
 
     def excuse(self, words):
-        """Chromium reports every refused request itself."""
-        self.complaints = [each for each in self.complaints if not re.search(words, each)]
+        """Chromium reports every refused request itself, and the page goes on asking until it is closed."""
+        self._excused.append(words)
+
+    @property
+    def complaints(self):
+        return [each for each in self._heard if not any(re.search(words, each) for words in self._excused)]
