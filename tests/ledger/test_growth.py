@@ -122,7 +122,7 @@ def test_the_view_of_costs_grows_in_step_with_what_a_node_has_held(database, row
             if connection.dialect.name == "postgresql":
                 return rows_handled(connection, "SELECT * FROM costs")
             with counting(connection) as counted:
-                assert len(connection.exec_driver_sql("SELECT * FROM costs").all()) > past - 5
+                assert len(connection.exec_driver_sql("SELECT * FROM costs").all()) > past
         return counted[0]
 
     warm, claim = pod("a/warm", {"cpu": 1}), BatchSandbox("a/s", pods=("a/warm",))
