@@ -1,6 +1,5 @@
 """`podstow plan` on a small file, against importing the libraries that it cannot do without."""
 
-import json
 import os
 import subprocess
 import sys
@@ -13,7 +12,8 @@ import yaml
 
 from bench.report import Row, Target
 from bench.workloads import Workload
-from tests.services import COMMAND, podstow
+from tests.cli.commands import podstow_json
+from tests.services import COMMAND
 
 _IMPORTS = "import numpy, pydantic, yaml, typer, rich"
 
@@ -26,7 +26,7 @@ def startup_row(runs: int) -> Row:
         file.write_text(yaml.safe_dump_all(workload.items))
         # Both sides run with their bytecode cached, as after `pip install`.
         environment = os.environ | {"PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": ""}
-        workload.check(json.loads(podstow("plan", file, "-o", "json", env=environment)))
+        workload.check(podstow_json("plan", file, **environment))
         commands = [[*COMMAND, "plan", str(file)], [sys.executable, "-c", _IMPORTS]]
         _warming, *pairs = [[_seconds(each, environment) for each in commands] for _ in range(runs + 1)]
     ours, imports = map(median, zip(*pairs, strict=True))

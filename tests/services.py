@@ -11,19 +11,11 @@ import pytest
 
 from tests.processes import run, start
 from tests.servers import RedisServer, eventually
-from tests.shared import ROOT
 
 MODES = ["embedded", "redis"]
 STATE_LISTS = ["placements", "packings", "allocations", "pending", "nodes"]
 LISTS = [*STATE_LISTS, "events", "requests"]
 COMMAND = [sys.executable, "-m", "podstow"]
-
-
-def podstow(*arguments, env=os.environ):
-    """The standard output of a command that must succeed."""
-    finished = run([*COMMAND, *arguments], cwd=ROOT, env=env, seconds=600)
-    assert finished.returncode == 0, finished.stderr
-    return finished.stdout
 
 
 class Service:

@@ -1,12 +1,10 @@
 """Real traces get the same faultless answer from `plan`, the embedded service and workers on Redis."""
 
-import json
-import os
-
 import pytest
 
 from bench.workloads import Workload, as_list
-from tests.services import MODES, ClusterClient, podstow, running_service
+from tests.cli.commands import podstow_json
+from tests.services import MODES, ClusterClient, running_service
 
 TRACES = ["place-openb", "pack-openb-cpu"]
 
@@ -21,10 +19,8 @@ def plans(workloads, tmp_path_factory):
     folder = tmp_path_factory.mktemp("traces")
     for name, workload in workloads.items():
         (folder / f"{name}.json").write_bytes(as_list(workload.items))
-    env = os.environ | {"PYTHONHASHSEED": "random"}  # a fork would share the service's seed
-    return {
-        name: json.loads(podstow("plan", folder / f"{name}.json", "-o", "json", env=env)) for name in TRACES
-    }
+    # A fork would share the service's hash seed.
+    return {name: podstow_json("plan", folder / f"{name}.json", PYTHONHASHSEED="random") for name in TRACES}
 
 
 @pytest.mark.parametrize("name", TRACES)

@@ -23,8 +23,8 @@ from models.records import Node, Purchase
 from tests.bridge.admin import our_pod, ready_node
 from tests.bridge.launcher import Machine
 from tests.builders import daemon_set, instance_type, node_pool, pod, requirement, settings, taint
+from tests.cli.commands import podstow
 from tests.servers import eventually
-from tests.services import podstow
 
 NODE_CLASS = {"group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": "standard"}
 GPU = {"nvidia.com/gpu": "1"}
@@ -324,7 +324,7 @@ def test_only_an_unused_machine_that_this_ledger_gave_up_is_ended(kube, bridge):
     eventually(lambda: pruned.node not in shop.nodes())
     shop.stock(launchTimeout="20m")
     prune = ("prune", "--before", "0s", "--cluster", shop.ledger.name)
-    podstow(*prune, env=shop.ledger.service.environment)
+    podstow(*prune, **shop.ledger.service.environment)
     assert not shop.ledger.items("events", type="node.released")
     shop.ledger.send(pool(disruption={"consolidateAfter": "0s"}))
     eventually(lambda: len(shop.ledger.items("events", type="node.released")) == 3)

@@ -16,8 +16,9 @@ from tests.bridge.admin import our_pod
 from tests.bridge.karpenter import Karpenter
 from tests.bridge.test_claims import NODE_CLASS, QUICK, pool
 from tests.builders import instance_type, manifest, pod, settings
+from tests.cli.commands import podstow
 from tests.servers import eventually
-from tests.services import COMMAND, podstow
+from tests.services import COMMAND
 
 TYPES = [instance_type("a", 4, "16Gi", 1), instance_type("b", 4, "16Gi", 2)]
 
@@ -208,7 +209,7 @@ def test_a_pool_is_handed_over_with_its_nodes_and_given_back(kube, share):
 
     plane = kube.control_plane
     flags = "--kubeconfig", str(plane.kubeconfig), "--cluster", shared.ledger.name, "--adopt"
-    script = podstow("handover", "general", *flags)
+    script = podstow("handover", "general", *flags).stdout
     shared.shell(script)
     policy = yaml.safe_load(script.partition("&&\n")[2].partition("POLICY")[0])
     kept = {"limits": {"memory": "32Gi"}, "expireAfter": "48h", "disruption": {"budgets": budgets}}

@@ -11,8 +11,9 @@ from bridge.kube.kinds import READ
 from tests import builders
 from tests.bridge.admin import name_of, our_pod, ready_node
 from tests.bridge.meddler import Handler, meddling
+from tests.cli.commands import podstow
 from tests.servers import eventually
-from tests.services import Service, podstow
+from tests.services import Service
 
 MARKER = "s3cr3t-marker"
 UNSENT = {"annotations": {"example.com/note": MARKER}}
@@ -217,7 +218,7 @@ def test_outages_of_the_api_server_and_of_the_service_lose_nothing(kube, bridge,
             "prune",
             "--before",
             str(running.ledger.get("objects").json()["revision"]),
-            env=service.environment,
+            **service.environment,
         )
         kube.create(node_pool())
         kube.delete("Pod", "theirs")

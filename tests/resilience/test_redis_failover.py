@@ -7,9 +7,10 @@ from billiard import Process
 from celery.concurrency.asynpool import AsynPool
 from kombu.asynchronous import Hub
 
+from tests.cli.commands import podstow
 from tests.replicas import SentinelServer
 from tests.servers import eventually
-from tests.services import ClusterClient, Service, podstow
+from tests.services import ClusterClient, Service
 from tests.worker.helpers import node
 from tests.worker.test_redis_tls import PASSWORD, TlsRedisServer
 from worker.app import _redis_app
@@ -45,7 +46,7 @@ def test_a_service_behind_tls_and_a_sentinel_outlasts_a_demotion(tmp_path):
         with Service(tmp_path, redis_url=url) as service:
             cluster = ClusterClient(service, "c")
             cluster.send(node("before"))
-            assert podstow("ping", env=service.environment) == "Redis and the database answer.\n"
+            assert podstow("ping", **service.environment).stdout == "Redis and the database answer.\n"
             server.call("REPLICAOF", "127.0.0.1", server.port)
             assert cluster.post([node("meanwhile")]).status_code == 202
             eventually(lambda: service.log().count("trying again each second") >= 2)

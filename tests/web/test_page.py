@@ -19,8 +19,9 @@ from tests.builders import (
     settings,
     workload,
 )
+from tests.cli.commands import podstow
 from tests.servers import RedisServer, eventually
-from tests.services import ClusterClient, Service, podstow
+from tests.services import ClusterClient, Service
 from tests.web.browser import PATIENCE_MS, Visit, chromium
 from tests.web.clusters import VIEWS, days_ago, open_shop, write_history
 
@@ -324,7 +325,7 @@ def test_a_sandbox_that_is_short_of_pods_is_flagged_though_no_pod_waits(served, 
     expect(visit.tile("Waiting").locator(".warn")).to_have_text("1 sandbox")
     visit.open(served.url, "short/pool?name=default/small")
     expect(visit.card("Sandboxes").locator(".warn")).to_have_text("1 short")
-    assert "short has 1 sandbox short of pods" in podstow("status", "--url", served.url)
+    assert "short has 1 sandbox short of pods" in podstow("status", "--url", served.url).stdout
 
 
 def test_spend_keeps_its_controls_dates_and_chart_on_a_pruned_cluster_and_with_a_bad_label(served, visit):
@@ -391,7 +392,9 @@ def test_a_token_is_asked_for_kept_in_the_tab_and_shows_only_its_clusters(tmp_pa
     with Service(tmp_path) as service:
         for name in ("mine", "theirs"):
             ClusterClient(service, name).send(node("a"))
-        secret = podstow("token", "create", "viewer", "--cluster", "mine", env=service.environment).strip()
+        secret = podstow(
+            "token", "create", "viewer", "--cluster", "mine", **service.environment
+        ).stdout.strip()
         eventually(lambda: service.http.get("/v1/status").status_code == 401, 60)
         visit.open(service.url)
         give("wrong")

@@ -12,9 +12,10 @@ import pytest
 from ledger.queue.backlog import MAX_BATCH_REQUESTS
 from models.tables import requests
 from tests import processes
+from tests.cli.commands import podstow
 from tests.ledger.helpers import query
 from tests.servers import eventually, migrated
-from tests.services import COMMAND, podstow
+from tests.services import COMMAND
 from tests.shared import ROOT
 from tests.worker.helpers import INSTANCE_TYPE, QUICK_PACKING, finished, node, pod, row, rows, send
 from tests.worker.test_redis import living_members
@@ -106,7 +107,7 @@ def test_workers_join_and_leave_amid_a_backlog_and_each_finishes_its_batch(
     assert sorted(each.status for each in rows(runtime.database)) == ["done"] * 3 + ["queued"] * 3
     start("--queues", "decide")
     assert {each.revision for each in drained(runtime)} == {1}
-    podstow("verify", "--drained", env=environment)
+    podstow("verify", "--drained", **environment)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="processes are counted in /proc")
